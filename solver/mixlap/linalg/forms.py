@@ -57,9 +57,7 @@ class Form:
         if self.shift is not None:
             total += self.shift.astype(kind)[:, None] * block
         for operator, weights in self.terms:
-            image = operator.apply(block)
-            image *= weights.astype(kind)[:, None]
-            total += operator.apply_adjoint(image)
+            total += operator.normal(weights, block)
         for operator, coefficient in self.symmetric:
             total += kind(coefficient) * operator.apply(block)
         return total

@@ -34,6 +34,12 @@ class Operator(ABC):
     @abstractmethod
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray: ...
 
+    def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
+        """A' diag(weights) A times `block`. The weights are float64, and of either sign."""
+        image = self.apply(block)
+        image *= weights.astype(block.dtype)[:, None]
+        return self.apply_adjoint(image)
+
     @property
     def work(self) -> int:
         """Multiplications in one product with a vector."""
