@@ -52,13 +52,13 @@ class Monitor:
         self._fraction = max(self._fraction, self._start + min(done, 1.0) * (self._end - self._start))
         self.tick()
 
-    def tick(self) -> None:
-        """Give the caller a chance to cancel."""
+    def tick(self, aside: str | None = None) -> None:
+        """Give the caller a chance to cancel. `aside` stands in for the stage until the next report."""
         with self._lock:
             if self._stopped:
                 raise Cancelled("The solve was cancelled.")
             if self._callback is not None:
-                self._callback(Progress(self._stage, self._fraction))
+                self._callback(Progress(aside or self._stage, self._fraction))
 
     def stop(self) -> None:
         """Make work that is still on the thread pool end at its next tick."""
@@ -85,3 +85,9 @@ def tick() -> None:
     """A chance to cancel, for solvers, which may outlast the solve that built them."""
     if (monitor := _active.get()) is not None:
         monitor.tick()
+
+
+def mention(aside: str) -> None:
+    """Name a wait that belongs to no stage."""
+    if (monitor := _active.get()) is not None:
+        monitor.tick(aside)

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 
+from mixlap.operators.kernel_cache import KernelCache
+
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk."""
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:
-        # numba found no writable folder for its cache.
-        return numba.njit(function, **_OPTIONS)
+    dispatcher = numba.njit(function, **_OPTIONS)
+    # Without a writable folder, each process compiles anew.
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)
+    return dispatcher
