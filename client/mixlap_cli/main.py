@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from mixlap_cli import commands, exits
+from mixlap_cli import collector, commands, exits
 
 
 class _Commands(click.Group):
@@ -41,4 +41,5 @@ for _module in iter_modules(commands.__path__):
 def main() -> None:
     # Termination unwinds as Ctrl-C does, which cancels a server's job and removes an unfinished file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    collector.spare_imports()
     cli(prog_name="mixlap")

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 import mixlap
+from mixlap.allocator import reuse_freed_memory
 from mixlap.io.reading import locate
 from mixlap.io.results import holds_problem
 from mixlap.io.writing import PICTURE_SUFFIXES, RESULT_SUFFIXES, require_writable
@@ -43,6 +44,7 @@ class Outcome:
 
 def execute(work: Callable[[Solve], Outcome], flags: Flags, *, sources: Sequence[str | None]) -> None:
     """`sources` are the command's own values that may name an input file."""
+    reuse_freed_memory()
     with explaining_errors():
         # Whatever needs no input is checked first, since reading and solving may take long.
         mixlap.Options(**flags.options())
