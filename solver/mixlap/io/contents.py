@@ -69,6 +69,9 @@ def sparse_from_parts(layout: str, shape: Any, parts: Mapping[str, Any], label: 
         major, minor = (columns, rows) if layout == "csc" else (rows // height, columns // width)
         indices, indptr = parts["indices"], parts["indptr"]
         check.check_compressed(indptr, indices, len(data), major, minor, label)
+        if len(data) <= check.MAX_STORED_ENTRIES:
+            # Narrowed now, or SciPy would copy and convert them at twice the width.
+            indices, indptr = (part.astype(np.int32, copy=False) for part in (indices, indptr))
         return getattr(sparse, f"{layout}_array")((data, indices, indptr), shape=shape)
     if layout not in ("coo", "dia"):
         raise InvalidFile(f"{label} has the unknown sparse format {layout!r}; save it as CSR.")

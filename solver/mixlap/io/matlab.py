@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import mmap
 import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +50,19 @@ def matlab_contents(path: Path) -> Iterator[Contents]:
                 yield {key.replace("/", "."): load for key, load in contents.items()}
             return
         if version == 1:
-            stream.seek(0)
-            _check_version_5(stream.read())
+            # Mapped, since the check reads little but the tags.
+            _check_version_5(
+                stream.getvalue()
+                if isinstance(stream, BytesIO)
+                else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            )
         variables = matlab.loadmat(stream, spmatrix=False)
     yield dict(
         found for key, value in variables.items() if not key.startswith("__") for found in _arrays(key, value)
     )
 
 
-def _check_version_5(raw: bytes) -> None:
+def _check_version_5(raw: bytes | mmap.mmap) -> None:
     """SciPy indexes a table by an element's type unchecked, so a damaged tag would crash the process."""
     order = "<" if raw[126:128] == b"IM" else ">"
 

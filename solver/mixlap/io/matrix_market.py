@@ -1,4 +1,7 @@
-"""Matrix Market files. SciPy's reader is not used, since it takes "1,5", "1D+05" and "1.0-100" for 1."""
+"""Matrix Market files.
+
+SciPy's reader takes "1,5", "1D+05" and "1.0-100" for 1, so it gets only large files seen to be plain.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,18 @@ _BANNER = re.compile(
     r"%%?matrixmarket (matrix|vector) (array|coordinate)"
     r" (real|double|integer|unsigned-integer|pattern|complex) (general|symmetric|skew-symmetric|hermitian)\b"
 )
+_PLAIN = re.compile(
+    rb"%%MatrixMarket matrix coordinate real general\r?\n(?:%[ -~]*+\r?\n)*+"
+    rb" *+[0-9]{1,8} ++[0-9]{1,8} ++([0-9]{1,10})\r?\n"
+    rb"(?:[0-9]{1,9}+ ++[0-9]{1,9}+ ++-?+[0-9]++(?:\.[0-9]++|)(?:[eE][-+]?+[0-9]{1,3}+|)\r?+\n)*+"
+)
+# A smaller file is read in less time than importing SciPy's reader takes.
+_PLAIN_FROM_BYTES = 2**23
 
 
 def parse_matrix_market(raw: bytes, label: str) -> Any:
+    if len(raw) >= _PLAIN_FROM_BYTES and (plain := _read_plain(raw)) is not None:
+        return plain
     _, banner = next(_lines(raw), (1, ""))
     if (stated := _BANNER.match(" ".join(banner.lower().split()))) is None:
         raise InvalidFile(
@@ -73,6 +85,21 @@ def parse_matrix_market(raw: bytes, label: str) -> Any:
     mirror = sparse.coo_array((np.where(row == column, 0, values), (column, row)), shape=shape)
     matrix = matrix - mirror if is_skew else matrix + mirror
     return matrix if is_sparse else matrix.toarray()
+
+
+def _read_plain(raw: bytes) -> Any:
+    """In half the time. None for any other file, whose faults the general reader then names."""
+    found = _PLAIN.fullmatch(raw)
+    # SciPy allocates what the header claims.
+    if found is None or raw.count(b"\n", found.end(1)) != int(found[1]) + 1:
+        return None
+    from scipy.io import mmread
+
+    try:
+        matrix = mmread(BytesIO(raw), spmatrix=False)
+    except ValueError:
+        return None
+    return matrix if np.isfinite(matrix.data).all() else None
 
 
 def _text(raw: bytes) -> TextIOWrapper:

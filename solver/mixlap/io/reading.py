@@ -28,7 +28,8 @@ _UNREAD_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".dcm", ".fi
 
 def read_matrix(source: Source) -> Matrix:
     """A finite float64 matrix: CSR where the file is sparse."""
-    return check.matrix(read_array(source), str(source))
+    values = read_array(source)
+    return values if sparse.issparse(values) else check.matrix(values, str(source))
 
 
 def read_vector(source: Source) -> FloatArray:
