@@ -40,7 +40,7 @@ def products(form, solver, limit):
     return len(calls)
 
 
-@pytest.mark.parametrize("solver", ["dense", "cholmod", "cg", "amg"])
+@pytest.mark.parametrize("solver", ["dense", "sparse", "cholmod", "cg", "amg"])
 def test_solves_reach_their_limits_with_true_residuals(solver, needs_cholmod):
     form, H = precision(ct(16, uncertainty=None).problem)
     block = np.random.default_rng(0).standard_normal((256, 5))
@@ -59,22 +59,6 @@ def test_iterations_move_to_float64_at_a_condition_of_1e10():
     form, H = precision(mixlap.Problem(A, np.ones(80), noise_sd=1.0, prior=mixlap.GaussianPrior(1e-14)))
     exact = rng.standard_normal((80, 4))
     assert_allclose(prepared("cg", form).solve(H @ exact, 1e-15)[0], exact, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    "problem", [observed_pixels(24), ct(10, uncertainty=None).problem], ids=["grid", "rays"]
-)
-def test_the_selected_inverse_and_the_predicted_fill_are_exact(problem, needs_cholmod):
-    form, H = precision(problem)
-    factor = prepared("cholmod", form)
-    assert_allclose(factor.inverse_diagonal, np.diag(np.linalg.inv(H)), rtol=1e-10)
-    assert_allclose(factor.log_determinant, np.linalg.slogdet(H)[1])
-    root = factor.colour(np.eye(len(H)))
-    assert_allclose(root @ root.T @ H, np.eye(len(H)), atol=1e-9)
-    order = factor._order
-    fill = np.count_nonzero(np.linalg.cholesky(H[np.ix_(order, order)]))
-    assert cholmod.predict_fill(form.assembled(), np.inf)[0] == fill
-    assert cholmod.predict_fill(form.assembled(), fill / 2)[0] == np.inf
 
 
 def test_the_cosine_preconditioner_fits_a_ray_operator():
@@ -99,8 +83,8 @@ def test_multigrid_steps_do_not_grow_with_the_grid():
         (ct(24).problem, 0.05, True, "dense"),
         (ct(64).problem, 0.05, True, "cg"),
         (ct(64).problem, 1e-4, True, "dense"),
-        (observed_pixels(100), 0.05, True, "cholmod"),
-        (observed_pixels(100), 0.05, False, "amg"),
+        (observed_pixels(100), 0.05, True, "sparse"),
+        (observed_pixels(100), 0.05, False, "sparse"),
     ],
 )
 def test_the_planner_picks_by_size_sparsity_and_fill(

@@ -1,21 +1,25 @@
-"""Sparse Cholesky by CHOLMOD. Every call into scikit-sparse is in this file."""
+"""Sparse Cholesky by CHOLMOD, whose orders suit irregular graphs. Every call into scikit-sparse is here."""
 
 from __future__ import annotations
 
 from functools import cache, cached_property
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray
-from mixlap.linalg.forms import Form
-from mixlap.linalg.solver import Factor, NotDefinite, require_positive_diagonal
-from mixlap.linalg.substitution import Substitution
+from mixlap.linalg.patterns import analysed, canonical
+from mixlap.linalg.solver import NotDefinite
+from mixlap.linalg.supernodal import SupernodalFactor
 
-# The allowance for rounding at a condition number near 10,000.
-_SINGLE_ROUNDING = 1e-10
+if TYPE_CHECKING:
+    from mixlap.linalg.panels import Panels
+    from mixlap.linalg.structure import Structure
+
+# Bytes of a factor for each stored entry of its matrix, as on a large 2-D mesh.
+_BYTES_FOR_ENTRY = 100
 
 
 @cache
@@ -31,67 +35,57 @@ def is_installed() -> bool:
 
 
 def _columns(matrix: sparse.csr_array) -> sparse.csc_matrix:
-    """CHOLMOD does not sum duplicates. Long indices let the factor pass 2**31 entries."""
-    columns = sparse.csc_matrix(matrix)
-    columns.sum_duplicates()
+    """A symmetric matrix's rows are its columns. Long indices let the factor pass 2**31 entries."""
+    rows = canonical(matrix)
+    columns = sparse.csc_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
     columns.indices, columns.indptr = columns.indices.astype(np.int64), columns.indptr.astype(np.int64)
     return columns
 
 
-def _analyse(columns: sparse.csc_matrix) -> Any:
-    # The other modes accept an indefinite matrix.
-    return _library().analyze(columns, mode="supernodal", use_long=True)
+def best_structure(pattern: sparse.csr_array, owner: Any = None) -> tuple[Structure, bool]:
+    """That of nested dissection, and True; or that of minimum degree, where it halves the work."""
+    from mixlap.linalg.structure import Structure
+
+    dissected = analysed(Structure, pattern, owner)
+    if dissected.is_thin or not is_installed():
+        return dissected, True
+    order = _library().analyze(_columns(pattern), mode="simplicial", ordering_method="amd", use_long=True).P()
+    rival = Structure(pattern, lambda _: order)
+    return (rival, False) if 2 * rival.multiplications < dissected.multiplications else (dissected, True)
 
 
-def predict_fill(matrix: sparse.csr_array, most_entries: float) -> tuple[float, float]:
-    """The factor's entries and multiplications, or infinities once it passes `most_entries`."""
-    from mixlap.linalg.elimination import column_counts
-
-    order = _analyse(_columns(matrix)).P()
-    permuted = matrix[order][:, order]
-    counts = column_counts(permuted.indptr.astype(np.int64), permuted.indices.astype(np.int64), most_entries)
-    return (float(counts.sum()), float(counts @ counts)) if counts.sum() <= most_entries else (np.inf, np.inf)
+class _Analysis:
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        # The other modes accept an indefinite matrix.
+        self.symbolic = _library().analyze(_columns(matrix), mode="supernodal", use_long=True)
+        self.order = self.symbolic.P()
+        self.places = np.argsort(self.order)
 
 
-class CholmodFactor(Factor):
-    def __init__(self, form: Form) -> None:
-        columns = _columns(form.assembled())
-        self.form, self.metric = form, columns.diagonal()
-        require_positive_diagonal(self.metric)
-        self._factor = _analyse(columns)
+class CholmodFactor(SupernodalFactor):
+    def _factorise(self, matrix: sparse.csr_array) -> None:
+        self._analysis = analysed(_Analysis, matrix, self.form.base)
         try:
-            self._factor.cholesky_inplace(columns)
+            self._factor = self._analysis.symbolic.cholesky(_columns(matrix))
         except _library().CholmodNotPositiveDefiniteError:
             raise NotDefinite from None
-        self._order = self._factor.P()
-        self._places = np.argsort(self._order)
+        self.foreign_bytes = _BYTES_FOR_ENTRY * matrix.nnz
 
-    def __reduce__(self) -> tuple[type, tuple[Form]]:
-        """CHOLMOD's own memory cannot be sent."""
-        return CholmodFactor, (self.form,)
+    def _panels(self) -> Panels:
+        """CHOLMOD has no selected inverse, and factoring again in its order costs less than reading its L."""
+        from mixlap.linalg.panels import Panels
+        from mixlap.linalg.structure import Structure
+
+        matrix = self.form.assembled()
+        structure = Structure(matrix, lambda _: self._analysis.order)
+        self.foreign_bytes = 8 * int(structure.offsets[-1])
+        return Panels(matrix, structure)
 
     def whiten(self, block: FloatArray) -> FloatArray:
-        return self._factor.solve_L(block[self._order], use_LDLt_decomposition=False)
+        return self._factor.solve_L(block[self._analysis.order], use_LDLt_decomposition=False)
 
     def colour(self, block: FloatArray) -> FloatArray:
-        return self._factor.solve_Lt(block, use_LDLt_decomposition=False)[self._places]
-
-    @cached_property
-    def inverse_diagonal(self) -> FloatArray:
-        from mixlap.linalg.elimination import selected_inverse_diagonal
-
-        return selected_inverse_diagonal(self._lower())[self._places]
-
-    def substitution(self) -> Substitution:
-        """For many solves on blocks. Float32 blocks stay so where the condition number allows it."""
-        kinds = (np.float64, np.float32) if self.rounding < _SINGLE_ROUNDING else (np.float64,)
-        return Substitution(sparse.csr_array(self._lower()), self._order, kinds)
-
-    def _lower(self) -> sparse.csc_matrix:
-        # Reading L turns a factor simplicial, which would slow its later solves.
-        lower = self._factor.copy().L()
-        self.foreign_bytes = lower.data.nbytes + lower.indices.nbytes // 4
-        return lower
+        return self._factor.solve_Lt(block, use_LDLt_decomposition=False)[self._analysis.places]
 
     @cached_property
     def log_determinant(self) -> float:

@@ -15,9 +15,11 @@ from mixlap.linalg.dense import DenseFactor
 from mixlap.linalg.forms import Base, Form
 from mixlap.linalg.preconditioners import CosinePreconditioner, jacobi
 from mixlap.linalg.solver import Solver
+from mixlap.linalg.supernodal import SupernodalFactor
 from mixlap.operators.base import SPARSE_GRAM_COST, Operator, gram_work, sparse_gram
 from mixlap.progress import Monitor
 
+SPARSE_FACTORS = {"sparse": SupernodalFactor, "cholmod": cholmod.CholmodFactor}
 MAX_DENSE_UNKNOWNS = 16_384
 # Direct solvers need entries, which a matrix-free operator gives up one column at a time.
 MAX_PROBED_ENTRIES = 200_000_000
@@ -41,17 +43,17 @@ class Plan:
 
     @property
     def is_direct(self) -> bool:
-        return self.solver in ("dense", "cholmod")
+        return self.solver in ("dense", *SPARSE_FACTORS)
 
     def prepare(self, form: Form, monitor: Monitor) -> Solver:
         monitor.tick()
         if self.solver == "dense":
             return DenseFactor(form)
-        if self.solver == "cholmod":
+        if factored := SPARSE_FACTORS.get(self.solver):
             if len(form.terms) <= 1 and not form.symmetric:
-                return cholmod.CholmodFactor(form)
+                return factored(form)
             # Further terms would fill the factor, so it only preconditions them.
-            factor = cholmod.CholmodFactor(Form(form.base, form.terms[:1]))
+            factor = factored(Form(form.base, form.terms[:1]))
             return ConjugateGradients(
                 form,
                 lambda *_: lambda block: factor.precondition(block.astype(float)).astype(block.dtype),
@@ -84,11 +86,12 @@ def choose(operator: Operator, prior: Base, asked: str, tolerance: float, is_exa
     dense_work = (assembly + columns**3) * (1 if is_exact else 4)
     if _fits_dense(operator) and dense_work <= (_DENSE_WORK if short_rows else budget / 2):
         return Plan("dense", f"Dense Cholesky, since {columns:,} unknowns are few at this tolerance.")
-    if rows is not None and short_rows and cholmod.is_installed():
-        pattern = abs(prior.matrix) + sparse_gram(abs(rows), np.ones(rows.shape[0]))
-        fill, multiplications = cholmod.predict_fill(sparse.csr_array(pattern), MAX_FACTOR_ENTRIES)
-        if multiplications <= budget:
-            return Plan("cholmod", f"CHOLMOD, since A'A is sparse and its factor has {fill:,.0f} entries.")
+    if rows is not None and short_rows:
+        pattern = prior.matrix
+        if gram_work(rows) > rows.nnz:
+            pattern = abs(pattern) + sparse_gram(abs(rows), np.ones(rows.shape[0]))
+        if plan := factor_plan(pattern, prior, MAX_FACTOR_ENTRIES, budget / 2):
+            return plan
     is_coupled = prior.matrix.nnz > columns
     if is_coupled and rows is not None and (rows.nnz <= 2 * rows.shape[0] or (short_rows and not prior.grid)):
         return Plan("amg", "CG with algebraic multigrid, since the data and the prior are both local.", True)
@@ -107,11 +110,21 @@ def choose_for_block(block: Base, asked: str) -> Plan:
         return Plan(asked, f"The {asked} solver was asked for.", True)
     if size <= _DENSE_BLOCK:
         return Plan("dense", "Dense Cholesky, since it is small.")
-    if cholmod.is_installed():
-        fill, _ = cholmod.predict_fill(block.matrix, min(_BLOCK_FILL * block.matrix.nnz, MAX_FACTOR_ENTRIES))
-        if fill < np.inf:
-            return Plan("cholmod", f"CHOLMOD, since its factor has {fill:,.0f} entries.")
-    return Plan("amg", "CG with algebraic multigrid, since no sparse factor is at hand.", True)
+    plan = factor_plan(block.matrix, block, min(_BLOCK_FILL * block.matrix.nnz, MAX_FACTOR_ENTRIES), np.inf)
+    return plan or Plan("amg", "CG with algebraic multigrid, since a sparse factor would fill in.", True)
+
+
+def factor_plan(
+    pattern: sparse.csr_array, owner: Base, entries: float, multiplications: float
+) -> Plan | None:
+    """The sparse factorisation that suits this pattern, if it stays within these limits."""
+    structure, is_dissected = cholmod.best_structure(pattern, owner)
+    if structure.entries > entries or structure.multiplications > multiplications:
+        return None
+    size = f"{structure.entries:,} entries"
+    if is_dissected:
+        return Plan("sparse", f"Sparse Cholesky, since nested dissection leaves a factor of {size}.")
+    return Plan("cholmod", f"CHOLMOD, since the graph is irregular and its factor has at most {size}.")
 
 
 def wants_entries(size: int, asked: str) -> bool:
@@ -140,7 +153,7 @@ def _require_possible(solver: str, operator: Operator) -> None:
         raise SolverUnavailable(
             "CHOLMOD is not installed; install SuiteSparse and the cholmod extra, or choose another solver."
         )
-    if solver in ("dense", "cholmod") and not _has_entries_to_give(operator):
+    if solver in ("dense", *SPARSE_FACTORS) and not _has_entries_to_give(operator):
         raise SolverUnavailable(
             f"The {solver} solver needs the operator's entries, and this matrix-free one has over "
             f"{MAX_PROBED_ENTRIES:,}; choose the cg solver."
@@ -151,5 +164,5 @@ def _require_possible(solver: str, operator: Operator) -> None:
         )
     entries = operator.entries()
     gram = min(gram_work(entries), columns**2) if isinstance(entries, sparse.csr_array) else columns**2
-    if solver == "cholmod" and gram > MAX_FACTOR_ENTRIES:
-        raise TooLarge(f"A'A may hold {gram:,.0f} entries, too many for CHOLMOD; choose the cg solver.")
+    if solver in SPARSE_FACTORS and gram > MAX_FACTOR_ENTRIES:
+        raise TooLarge(f"A'A may hold {gram:,.0f} entries, too many to factor; choose the cg solver.")
