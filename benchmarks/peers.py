@@ -1,84 +1,197 @@
-"""The peers' side of benchmarks/speed.py. It runs in their interpreter, so it imports nothing of mixlap.
+"""The peers that need an interpreter of their own. Nothing here imports mixlap.
 
-    python benchmarks/peers.py rto|nuts FOLDER --draws 400
+    python -m benchmarks.peers rto|nuts|process FOLDER [--chains N] [--draws N] [--steps N] [--seconds X]
 
-FOLDER holds A.npz, z.npy, D.npz (the grid's differences, with D'D its Laplacian) and settings.json. The
-draws' mean and sd go to FOLDER/peer.npz.
+For the samplers, FOLDER holds A.npz, z.npy, D.npz (the grid's differences, with D'D its Laplacian) and
+settings.json. Neither gains from a second thread, so each chain is a process with a core of its own. Chain I
+writes FOLDER/peer-I.npz.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
+_BEGAN = time.time()
+_NUTS_WARM_UP, _NUTS_CHUNK = 40, 10
 
 
-def stacked(A, z, D, settings):
-    """The data and the smoothness prior as one least-squares problem with unit noise."""
-    matrix = sparse.vstack([A / settings["noise_sd"], np.sqrt(settings["strength"]) * D], format="csr")
-    return matrix, np.append(z / settings["noise_sd"], np.zeros(D.shape[0]))
+def _loaded(folder):
+    """The task, the same as one least-squares problem with unit noise, and that problem's solution."""
+    import numpy as np
+    from scipy import sparse
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    A, D, z = sparse.load_npz(folder / "A.npz"), sparse.load_npz(folder / "D.npz"), np.load(folder / "z.npy")
+    settings = json.loads((folder / "settings.json").read_text())
+    parts = A / settings["noise_sd"], np.sqrt(settings["strength"]) * D
+    matrix = sparse.vstack([part.astype(np.float32) for part in parts], format="csr")
+    data = np.append(z / settings["noise_sd"], np.zeros(D.shape[0]))
+    stacked = LinearOperator(matrix.shape, _fastest_product(matrix), _fastest_product(matrix.T), dtype=float)
+    start = lsqr(stacked, data, damp=np.sqrt(settings["strength"] * settings["ridge"]), atol=1e-6, btol=1e-6)
+    return A, z, settings, stacked, data, start[0]
 
 
-def least_squares(matrix, data, settings):
-    """A start in the posterior's bulk, so that no draw is spent on getting there."""
-    return lsqr(matrix, data, damp=np.sqrt(settings["strength"] * settings["ridge"]), atol=1e-7, btol=1e-7)[0]
+def _fastest(functions, argument):
+    return min(functions, key=lambda one: min(timeit.repeat(partial(one, argument), number=1, repeat=3)))
 
 
-def rto(A, z, D, settings, draws):
-    """CUQIpy's LinearRTO with 50 inner steps. It has no uncertain operator, so it takes A as exact.
+def _fastest_product(matrix):
+    """In float32, by rows or by columns."""
+    import numpy as np
+
+    def product(matrix, vector):
+        return (matrix @ np.asarray(vector, np.float32)).astype(float)
+
+    forms = [partial(product, one) for one in (matrix.tocsr(), matrix.tocsc())]
+    return _fastest(forms, np.ones(matrix.shape[1]))
+
+
+def rto(options, chain):
+    """CUQIpy's LinearRTO. It has no uncertain operator, so it takes A as exact.
 
     The prior's differences go in as extra rows, which is cheaper for it than a Cholesky factor of the prior.
+    It starts from the least-squares solution, so no draw is spent on getting there.
     """
     import cuqi
+    import numpy as np
 
-    matrix, data = stacked(A, z, D, settings)
-    model = cuqi.model.LinearModel(sparse.csr_matrix(matrix))
+    A, _, settings, stacked, data, start = _loaded(options.folder)
+    model = cuqi.model.LinearModel(lambda x: stacked @ x, lambda y: stacked.T @ y, len(data), A.shape[1])
     x = cuqi.distribution.Gaussian(
         np.zeros(A.shape[1]), 1 / (settings["strength"] * settings["ridge"]), name="x"
     )
     y = cuqi.distribution.Gaussian(model @ x, 1.0, name="y")
     posterior = cuqi.distribution.JointDistribution(x, y)(y=data)
-    np.random.seed(0)  # noqa: NPY002 (CUQIpy draws from the global generator)
-    sampler = cuqi.sampler.LinearRTO(posterior, initial_point=least_squares(matrix, data, settings), maxit=50)
-    return sampler.sample(draws).get_samples().samples.T
+    np.random.seed(chain)  # noqa: NPY002 (CUQIpy draws from the global generator)
+    inner = start if options.from_mean else "previous_sample"
+    sampler = cuqi.sampler.LinearRTO(posterior, start, maxit=options.steps, inner_initial_point=inner)
+    sampler.initialize()
+    ready = time.time()
+    draws = sampler.sample(options.draws).get_samples().samples.T
+    return {"draws": draws, "mean": start, "set_up": ready - _BEGAN, "seconds": time.time() - ready}
 
 
-def nuts(A, z, D, settings, draws):
-    """NumPyro's NUTS on the exact marginal: one chain, float32, a diagonal mass matrix, a short warm-up."""
+def _products(A):
+    """Functions from x to (A x, (A * A) (x * x)) for JAX: dense, sparse, and by gathers from padded rows."""
     import jax
     import jax.numpy as jnp
-    from numpyro.infer import MCMC, NUTS
+    import numpy as np
+    from jax.experimental.sparse import BCOO
 
-    # At 32x32, JAX's dense products on a CPU beat its sparse ones and padded gathers.
-    dense = jnp.asarray(A.toarray())
-    variance = (settings["relative_sd"] * dense) ** 2
+    def padded(matrix):
+        is_entry = np.arange(np.diff(matrix.indptr).max()) < np.diff(matrix.indptr)[:, None]
+        places, values = np.zeros(is_entry.shape, np.int32), np.zeros(is_entry.shape, np.float32)
+        places[is_entry], values[is_entry] = matrix.indices, matrix.data
+        return lambda x, power: jnp.sum(values**power * x.at[places].get(mode="promise_in_bounds"), axis=1)
 
-    def potential(x):
-        image = jnp.pad(x.reshape(settings["grid"]), 1)
+    def differentiable(forward, backward):
+        @jax.custom_vjp
+        def pair(x):
+            return forward(x, 1), forward(x * x, 2)
+
+        pair.defvjp(lambda x: (pair(x), x), lambda x, y: (backward(y[0], 1) + 2 * x * backward(y[1], 2),))
+        return pair
+
+    def of_matrices(plain, squared):
+        return lambda x: (plain @ x, squared @ (x * x))
+
+    yield "gathers", differentiable(padded(A), padded(A.T.tocsr()))
+    yield "sparse", of_matrices(*map(BCOO.from_scipy_sparse, (A, A**2)))
+    if A.shape[0] * A.shape[1] < 20 * A.nnz:
+        yield "dense", of_matrices(*(jnp.asarray(one.toarray()) for one in (A, A**2)))
+
+
+def nuts(options, chain):
+    """NumPyro's NUTS on the exact marginal, in float32, with the fastest of its products.
+
+    All sds are about the same, so a short warm-up from near the solution tunes only the step. It draws until
+    it has enough or its time is up.
+    """
+    import jax
+    import jax.numpy as jnp
+    import numpy as np
+    from numpyro.infer.hmc import hmc
+
+    A, z, settings, _, _, start = _loaded(options.folder)
+
+    def potential(products, x):
+        image, (fitted, squares) = jnp.pad(x.reshape(settings["grid"]), 1), products(x)
         roughness = sum(jnp.sum(jnp.diff(image, axis=axis) ** 2) for axis in (0, 1))
         prior = settings["strength"] * (roughness + settings["ridge"] * x @ x)
-        s = settings["noise_sd"] ** 2 + variance @ (x * x)
-        return (jnp.sum((z - dense @ x) ** 2 / s + jnp.log(s)) + prior) / 2
+        s = settings["noise_sd"] ** 2 + settings["relative_sd"] ** 2 * squares
+        return (jnp.sum((z - fitted) ** 2 / s + jnp.log(s)) + prior) / 2
 
-    start = least_squares(*stacked(A, z, D, settings), settings)
-    chain = MCMC(NUTS(potential_fn=potential), num_warmup=draws // 2, num_samples=draws, progress_bar=False)
-    chain.run(jax.random.PRNGKey(0), init_params=jnp.asarray(start))
-    return np.asarray(chain.get_samples(), float)
+    # A user would make this choice once, so its time is not charged.
+    choosing, kinds = time.time(), {}
+    for name, products in _products(A):
+        gradient = jax.jit(jax.grad(partial(potential, products)))
+        kinds[lambda x, gradient=gradient: gradient(x).block_until_ready()] = name, products
+    name, products = kinds[_fastest(kinds, jnp.asarray(start))]
+    began = _BEGAN + time.time() - choosing
+
+    initial, kernel = hmc(partial(potential, products), algo="NUTS")
+    tuning = {
+        "step_size": 0.1 * settings["noise_sd"] / settings["grid"][0] ** 0.5,
+        "adapt_mass_matrix": False,
+    }
+    state = initial(jnp.asarray(start), _NUTS_WARM_UP, rng_key=jax.random.PRNGKey(chain), **tuning)
+    step, draws, times, gradients = jax.jit(kernel), [], [], []
+    while len(draws) < _NUTS_WARM_UP + options.draws and (
+        time.time() - began < options.seconds or len(draws) < _NUTS_WARM_UP + _NUTS_CHUNK
+    ):
+        state = step(state)
+        draws.append(np.asarray(state.z, float))
+        times.append(time.time() - began)
+        gradients.append(int(state.num_steps))
+    kept = slice(_NUTS_WARM_UP, None)
+    found = {"draws": draws[kept], "times": times[kept], "gradients": gradients[kept], "products": name}
+    return found | {"set_up": times[_NUTS_WARM_UP - 1]}
+
+
+def process(options, chain):
+    """scikit-learn's Gaussian process, with a Matern field's sd and length and the noise learned."""
+    import numpy as np
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    places, seen, z = (np.load(options.folder / "arrays.npz")[name] for name in ("places", "seen", "z"))
+    began, length = time.time(), np.ptp(places) ** 0.5
+    kernel = z.var() * kernels.Matern(length, nu=1.5) + kernels.WhiteKernel(z.var() / 10)
+    fit = GaussianProcessRegressor(kernel).fit(places[seen], z)
+    (mean, sd), (variance, length, noise) = fit.predict(places, return_std=True), np.exp(fit.kernel_.theta)
+    scales = noise**0.5, variance**0.5, length
+    return {"mean": mean, "sd": np.sqrt(sd**2 - noise), "scales": scales, "seconds": time.time() - began}
+
+
+def _run_chain(options, chain):
+    if options.chains > 1:
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[chain]])
+    # Imported only now, since libraries size their thread pools as they load.
+    import numpy as np
+
+    np.savez(options.folder / f"peer-{chain}.npz", **_PEERS[options.peer](options, chain))
+
+
+_PEERS = {"rto": rto, "nuts": nuts, "process": process}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("peer", choices=["rto", "nuts"])
+    parser.add_argument("peer", choices=_PEERS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--draws", type=int, default=400)
+    parser.add_argument("--chains", type=int, default=1)
+    parser.add_argument("--draws", type=int, default=400, help="in each chain")
+    parser.add_argument("--steps", type=int, default=50, help="of LinearRTO's inner solves")
+    parser.add_argument("--from-mean", action="store_true", help="where those start; default: the last draw")
+    parser.add_argument("--seconds", type=float, default=150, help="after which NUTS stops")
     options = parser.parse_args()
-    folder = options.folder
-    A, D, z = sparse.load_npz(folder / "A.npz"), sparse.load_npz(folder / "D.npz"), np.load(folder / "z.npy")
-    settings = json.loads((folder / "settings.json").read_text())
-    draws = {"rto": rto, "nuts": nuts}[options.peer](A, z, D, settings, options.draws)
-    np.savez(folder / "peer.npz", mean=draws.mean(axis=0), sd=draws.std(axis=0, ddof=1))
+    with ProcessPoolExecutor(options.chains, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(partial(_run_chain, options), range(options.chains)))
 
 
 if __name__ == "__main__":

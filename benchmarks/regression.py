@@ -4,6 +4,7 @@ import argparse
 import itertools
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -57,7 +58,8 @@ def odrpack(table):
     start = np.linalg.lstsq(np.vstack([constant, columns]).T, table.response)[0]
     solver = odr.ODR(odr.RealData(columns, table.response, sx=sd[:-1], sy=sd[-1]), model, beta0=start)
     solver.set_job(deriv=3)
-    return solver.run().beta
+    found = solver.run()
+    return SimpleNamespace(mean=found.beta, sd=np.sqrt(found.cov_beta.diagonal()))
 
 
 def speed(repeats=3):
@@ -66,7 +68,7 @@ def speed(repeats=3):
     for unequal in (False, True):
         tables = [simulated(0, 100_000, noisy=5, unequal=unequal, fit=fit) for fit in ("structural", "york")]
         fits = {
-            "ODRPACK": lambda table=tables[0]: odrpack(table),
+            "ODRPACK": lambda table=tables[0]: odrpack(table).mean,
             "default": lambda table=tables[0]: mixlap.solve(table).mean,
             "york": lambda table=tables[1]: mixlap.solve(table).mean,
         }

@@ -1,19 +1,27 @@
-"""The problems of benchmarks/speed.py, and their marginals by SciPy float64 solves alone."""
+"""The problems of the speed benchmarks, in a form that mixlap, the peers and the checks can all take."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy import ndimage, sparse
+from scipy.sparse.linalg import aslinearoperator
 
+import mixlap
+from benchmarks.speed_reference import Gaussian, errors_of, kept_on_disk, some_pixels, units
 from mixlap.applications import reference
 from mixlap.operators.joseph import joseph_matrix
+
+_SETTINGS = ("noise_sd", "relative_sd", "dense_sd", "strength", "ridge", "prior_mean")
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A sparse operator with a relative error on each entry, one noise sd, and a smoothness prior."""
+    """A sparse operator, one noise sd and a smoothness prior.
+
+    The operator's error is `relative_sd` of each stored entry, or else `dense_sd` on every entry.
+    """
 
     A: sparse.csr_array
     z: np.ndarray
@@ -22,6 +30,8 @@ class Task:
     relative_sd: float = 0.02
     strength: float = 25
     ridge: float = 0.01
+    dense_sd: float = 0.0
+    prior_mean: float = 0.0
 
     @cached_property
     def differences(self):
@@ -30,12 +40,78 @@ class Task:
         down = sparse.kron(rows, sparse.eye_array(self.grid[1]))
         return sparse.vstack([down, sparse.kron(sparse.eye_array(self.grid[0]), columns)], format="csr")
 
+    @cached_property
+    def prior_root(self):
+        ridge = np.sqrt(self.ridge) * sparse.eye_array(self.A.shape[1])
+        return np.sqrt(self.strength) * sparse.vstack([self.differences, ridge], format="csr")
+
+    @cached_property
+    def precision(self):
+        return sparse.csr_array(self.prior_root.T @ self.prior_root)
+
+    @cached_property
+    def entry_variance(self):
+        """None for an exact operator."""
+        if self.relative_sd:
+            return sparse.csr_array(
+                ((self.relative_sd * self.A.data) ** 2, self.A.indices, self.A.indptr), self.A.shape
+            )
+        if not self.dense_sd:
+            return None
+        down, across = (aslinearoperator(np.full((side, 1), self.dense_sd)) for side in self.A.shape)
+        return down @ across.T
+
+    @cached_property
+    def gaussian(self):
+        return Gaussian(self)
+
+    @property
+    def size(self):
+        return f"{self.grid[0]}x{self.grid[1]}, {self.A.nnz:,} entries"
+
+    def exact(self):
+        return replace(self, relative_sd=0.0, dense_sd=0.0)
+
+    def problem(self):
+        uncertainty = mixlap.DenseUncertainty(self.dense_sd) if self.dense_sd else mixlap.ExactOperator()
+        if self.relative_sd:
+            uncertainty = mixlap.EntrywiseUncertainty(relative_sd=self.relative_sd)
+        prior = mixlap.SmoothnessPrior(self.grid, strength=self.strength, ridge=self.ridge)
+        return mixlap.Problem(self.A, self.z, noise_sd=self.noise_sd, prior=prior, uncertainty=uncertainty)
+
+    def command(self, noise=None):
+        """The words of `mixlap`, with arrays in place of their files."""
+        words = ["solve", "--operator", self.A, "--data", self.z, *(noise or ["--noise-sd", self.noise_sd])]
+        words += ["--grid", "x".join(map(str, self.grid))]
+        words += ["--prior-strength", self.strength, "--prior-ridge", self.ridge]
+        words += ["--operator-relative-sd", self.relative_sd] * bool(self.relative_sd)
+        return words + ["--operator-sd", self.dense_sd] * bool(self.dense_sd)
+
     def write(self, folder):
+        """For the peers."""
         sparse.save_npz(folder / "A.npz", self.A, compressed=False)
         sparse.save_npz(folder / "D.npz", self.differences, compressed=False)
         np.save(folder / "z.npy", self.z)
-        names = ("grid", "noise_sd", "relative_sd", "strength", "ridge")
-        (folder / "settings.json").write_text(json.dumps({name: getattr(self, name) for name in names}))
+        settings = {name: getattr(self, name) for name in ("grid", *_SETTINGS)}
+        (folder / "settings.json").write_text(json.dumps(settings))
+
+    def content(self):
+        """Arrays that determine the task."""
+        settings = [*self.grid, *(getattr(self, name) for name in _SETTINGS)]
+        return [self.A.data, self.A.indices, self.A.indptr, self.z, np.array(settings, float)]
+
+    def checker(self, count, *, on_disk=False):
+        """A function from anything that has a `mean` and an `sd` to its errors at `count` random pixels."""
+        pixels = some_pixels(self.A.shape[1], count)
+        compute = partial(marginals, self, pixels)
+        exact = cache(lambda: kept_on_disk([*self.content(), pixels], compute) if on_disk else compute())
+        return lambda found: errors_of(found.mean[pixels], found.sd[pixels], *exact())
+
+
+def marginals(task, pixels, *, exact_operator=False):
+    """Means and sds at `pixels`."""
+    gaussian = (task.exact() if exact_operator else task).gaussian
+    return gaussian.mean[pixels], gaussian.sds(units(task.A.shape[1], pixels))
 
 
 def ct(n):
@@ -43,92 +119,59 @@ def ct(n):
     return Task(problem.operator, problem.data, (n, n), problem.noise_sd)
 
 
-def random_ct():
-    """A 96x96 image from 70 random angles, on a wide detector with the axis off centre."""
-    rng = np.random.default_rng(1)
-    A = joseph_matrix(96, np.sort(rng.uniform(0, 180, 70)), 120, axis=62.3)
-    return _simulated(A, (96, 96), rng, noise_sd=0.3, relative_sd=0.01, strength=60)
+def scan_geometry(rng, side):
+    """The keywords of a `ParallelBeam` with uneven angles, a wide detector and an axis off its centre."""
+    views, bins = (round(side * share) for share in rng.uniform([0.7, 1.0], [1.1, 1.3]))
+    angles = (np.arange(views) + rng.random(views)) * 180 / views
+    return {"size": side, "angles": angles, "bins": bins, "axis": (bins - 1) / 2 + rng.uniform(-1, 1)}
 
 
-def deblurring():
-    """A 150x200 image under a 9x9 Gaussian blur."""
-    offsets = np.arange(-4, 5)
-    taps = np.exp(-0.5 * (offsets / 1.6) ** 2)
-    lines = [sparse.diags_array(taps / taps.sum(), offsets=offsets, shape=(n, n)) for n in (150, 200)]
-    A = sparse.kron(*lines, format="csr")
-    return _simulated(A, (150, 200), np.random.default_rng(2), noise_sd=0.02, relative_sd=0.02, strength=40)
+def scan(rng, geometry, **errors):
+    side = geometry["size"]
+    A = joseph_matrix(side, geometry["angles"], geometry["bins"], axis=geometry["axis"])
+    return simulated(rng, A, (side, side), noise_sd=0.15 * side / 32, **errors)
 
 
-def _simulated(A, grid, rng, *, noise_sd, relative_sd, strength):
-    blobs = ndimage.gaussian_filter(rng.standard_normal(grid), 8)
-    truth = (0.5 + 0.5 * (blobs > 0) + blobs / blobs.std() / 10).ravel()
-    sd = np.sqrt(noise_sd**2 + relative_sd**2 * (A.multiply(A) @ truth**2))
-    return Task(A, A @ truth + sd * rng.standard_normal(sd.size), grid, noise_sd, relative_sd, strength)
+def oblong(rng, side):
+    """A grid with about side**2 cells."""
+    rows = round(side * rng.uniform(0.8, 1.25))
+    return rows, round(side**2 / rows)
 
 
-def marginals(task, pixels, *, exact_operator=False):
-    """Means and sds at `pixels`.
-
-    With an uncertain operator they are the self-consistent Gaussian's: the gradient of the exact log density
-    averages to 0 over it. Few draws serve for that average, since antithetic pairs cancel its linear part.
-    """
-    A, D, rng = task.A, task.differences, np.random.default_rng(0)
-    (rows, columns), z = A.shape, task.z[:, None]
-    Q = (task.strength * (D.T @ D + task.ridge * sparse.eye_array(columns))).tocsr()
-    squares = A.multiply(A)
-    V = squares * task.relative_sd**2
-
-    def solver(w, spread=None):
-        def apply(block):
-            product = Q @ block + A.T @ (w * (A @ block))
-            return product if spread is None else product + spread.T @ (spread @ block)
-
-        return lambda block, rtol: _cg(apply, Q.diagonal()[:, None] + squares.T @ w, block, rtol)
-
-    w = np.full((rows, 1), task.noise_sd**-2.0)
-    solve = solver(w)
-    mean = solve(A.T @ (w * z), 1e-10)
-    if not exact_operator:
-        w = 1 / (task.noise_sd**2 + V @ mean**2)
-        solve = solver(w)
-        prior_part = D.T @ rng.standard_normal((D.shape[0], 8))
-        prior_part += np.sqrt(task.ridge) * rng.standard_normal((columns, 8))
-        data_part = A.T @ (np.sqrt(w) * rng.standard_normal((rows, 8)))
-        u = solve(data_part + np.sqrt(task.strength) * prior_part, 1e-4)
-        for _ in range(30):
-            x = mean + np.hstack([u, -u])
-            s = task.noise_sd**2 + V @ x**2
-            t = (z - A @ x) / s
-            gradient = np.mean(Q @ x - A.T @ t + x * (V.T @ (1 / s - t * t)), axis=1, keepdims=True)
-            step = solve(gradient, 1e-3)
-            mean = mean - step
-            # The step's length in the posterior's own metric bounds every pixel's move, in sds.
-            if np.vdot(step, gradient) < 1e-6:
-                break
-        else:
-            raise RuntimeError("the reference mean did not converge")
-        w = np.mean(1 / s, axis=1, keepdims=True)
-        solve = solver(w, sparse.csr_array(V.multiply(np.sqrt(2) * w).multiply(mean.T)))
-
-    units = np.zeros((columns, len(pixels)))
-    units[pixels, np.arange(len(pixels))] = 1
-    # A variance's error is quadratic in the residual.
-    return mean[pixels, 0], np.sqrt(np.sum(units * solve(units, 1e-3), axis=0))
+def blur_taps(rng, reach):
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (reach * rng.uniform(0.35, 0.5))) ** 2)
+    return taps / taps.sum()
 
 
-def _cg(apply, diagonal, block, rtol):
-    """Jacobi-preconditioned conjugate gradients on each column."""
-    x, residual, limit = np.zeros_like(block), block.copy(), rtol * np.linalg.norm(block, axis=0)
-    direction = residual / diagonal
-    energy = np.sum(residual * direction, axis=0)
-    for _ in range(5000):
-        image = apply(direction)
-        length = energy / np.sum(direction * image, axis=0)
-        x += length * direction
-        residual -= length * image
-        if np.all(np.linalg.norm(residual, axis=0) <= limit):
-            return x
-        scaled = residual / diagonal
-        last, energy = energy, np.sum(residual * scaled, axis=0)
-        direction = scaled + energy / last * direction
-    raise RuntimeError("a reference solve did not converge")
+def blur(rng, grid, taps, **errors):
+    """A separable blur of a scene that is zero beyond its edges."""
+    offsets = np.arange(len(taps)) - len(taps) // 2
+    lines = [sparse.diags_array(taps, offsets=offsets, shape=(side, side)) for side in grid]
+    return simulated(rng, sparse.kron(*lines, format="csr"), grid, noise_sd=0.02, **errors)
+
+
+def readings(rng, grid, **errors):
+    """A plain sparse problem: bilinear readings at random places, one for every two cells."""
+    count = grid[0] * grid[1] // 2
+    places = rng.random((count, 2)) * (np.array(grid) - 1)
+    corners, shares = places.astype(int), places % 1
+    steps = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
+    values = np.where(steps, shares[:, None], 1 - shares[:, None]).prod(axis=2)
+    cells = ((corners[:, None] + steps) @ [grid[1], 1]).astype(np.int32)
+    starts = 4 * np.arange(count + 1, dtype=np.int32)
+    A = sparse.csr_array((values.ravel(), cells.ravel(), starts), (count, grid[0] * grid[1]))
+    return simulated(rng, A, grid, noise_sd=0.05, **errors)
+
+
+def scene(rng, grid):
+    """Flat blobs with a faint texture, which fade to 0 at the edges."""
+    blobs = ndimage.gaussian_filter(rng.standard_normal(grid), min(8, min(grid) / 8))
+    window = np.outer(*(np.sin(np.pi * (np.arange(side) + 0.5) / side) ** 0.5 for side in grid))
+    return (window * (0.5 + 0.5 * (blobs > 0) + blobs / blobs.std() / 10)).ravel()
+
+
+def simulated(rng, A, grid, *, noise_sd, relative_sd=0.0, dense_sd=0.0):
+    truth, noise_sd = scene(rng, grid), float(noise_sd * rng.uniform(0.8, 1.25))
+    task = Task(A, A @ truth, grid, noise_sd, relative_sd, float(rng.uniform(20, 50)), dense_sd=dense_sd)
+    variance = noise_sd**2 + (0 if task.entry_variance is None else task.entry_variance @ truth**2)
+    return replace(task, z=task.z + np.sqrt(variance) * rng.standard_normal(A.shape[0]))
