@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy  # Its `special` loads on first use, and not with `import mixlap`.
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
@@ -55,7 +55,7 @@ def exceedance(posterior: Posterior, threshold: float | FloatArray, below: bool)
 
 def _above(gap: FloatArray, sd: FloatArray) -> FloatArray:
     """P(N(gap, sd**2) > 0)."""
-    return np.where(sd > 0, ndtr(gap / sd), gap > 0)
+    return np.where(sd > 0, scipy.special.ndtr(gap / sd), gap > 0)
 
 
 def _within_moments(marginals: Marginals, gaps: FloatArray, sds: FloatArray, weights: FloatArray) -> Bounds:
@@ -79,8 +79,8 @@ def _any_shape(gap: FloatArray, posterior: Posterior) -> FloatArray:
     upper = np.fmin(by_variation, cantelli)
     if certificate.curvature is not None and tv + outside < 0.5:
         # A marginal is a contraction of a Gaussian about its median, which total variation holds in place.
-        beyond = -gap / widest - ndtri(0.5 + tv + outside)
-        tail = outside + ndtr(-beyond * math.sqrt(certificate.curvature))
+        beyond = -gap / widest - scipy.special.ndtri(0.5 + tv + outside)
+        tail = outside + scipy.special.ndtr(-beyond * math.sqrt(certificate.curvature))
         upper = np.fmin(upper, np.where(beyond > 0, tail, 1))
     return upper
 
@@ -92,6 +92,6 @@ def _numerical_sd_error(certificate: Certificate) -> float:
 
 def _wilson(share: FloatArray, count: float, failure: float) -> Bounds:
     """Wilson's score intervals for `count` independent draws, all at once."""
-    pull = ndtri(failure / (2 * share.size)) ** 2 / count
+    pull = scipy.special.ndtri(failure / (2 * share.size)) ** 2 / count
     center, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (center - reach) / (1 + pull), (center + reach) / (1 + pull)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # Its `special` loads on first use, and not with `import mixlap`.
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
@@ -40,7 +40,7 @@ def quantiles(posterior: Posterior, probabilities: FloatArray, functionals: bool
         values = posterior.options.functionals @ law.values.T if functionals else law.values.T
         weights = np.broadcast_to(law.weights, values.shape)
         return np.quantile(values, probabilities, axis=-1, weights=weights, method="inverted_cdf")
-    return marginals.mean + np.multiply.outer(ndtri(probabilities), marginals.sd)
+    return marginals.mean + np.multiply.outer(scipy.special.ndtri(probabilities), marginals.sd)
 
 
 def _marginals(posterior: Posterior, functionals: bool) -> Marginals:
@@ -69,4 +69,4 @@ def _guaranteed_reach(marginals: Marginals, certificate: Certificate, level: flo
 
 
 def _two_sided(level: float) -> float:
-    return float(-ndtri((1 - level) / 2)) if level < 1 else math.inf
+    return float(-scipy.special.ndtri((1 - level) / 2)) if level < 1 else math.inf

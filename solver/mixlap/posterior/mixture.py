@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy  # Its `special` loads on first use, and not with `import mixlap`.
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
@@ -37,7 +37,9 @@ class Parameter:
         level = check.number(level, "The level")
         if not 0 < level < 1:
             raise InvalidProblem(f"The level is {level:g}; give a probability between 0 and 1, such as 0.95.")
-        places = (ndtri([(1 - level) / 2, (1 + level) / 2]) - SCORES[0]) / (SCORES[1] - SCORES[0])
+        places = (scipy.special.ndtri([(1 - level) / 2, (1 + level) / 2]) - SCORES[0]) / (
+            SCORES[1] - SCORES[0]
+        )
         stretch = 1.0 if model else self.sd / self.model_sd
         ends = []
         for place in places:
@@ -121,7 +123,7 @@ def mixture_quantiles(
 
 def _lower_quantile(weights: FloatArray, means: FloatArray, sds: FloatArray, tail: float) -> FloatArray:
     """Newton's method, held between the components' own quantiles, which bracket the mixture's."""
-    own = means + ndtri(tail) * sds
+    own = means + scipy.special.ndtri(tail) * sds
     low, high, point = own.min(axis=0), own.max(axis=0), weights @ own
     active = np.flatnonzero(low < high)
     for _ in range(100):
@@ -130,7 +132,7 @@ def _lower_quantile(weights: FloatArray, means: FloatArray, sds: FloatArray, tai
         at, scales = point[active], np.maximum(sds[:, active], 1e-300)
         with np.errstate(all="ignore"):
             scores = (at - means[:, active]) / scales
-            excess = weights @ ndtr(scores) - tail
+            excess = weights @ scipy.special.ndtr(scores) - tail
             step = at - excess * np.sqrt(2 * np.pi) / (weights @ (np.exp(-(scores**2) / 2) / scales))
         low[active] = below = np.where(excess < 0, at, low[active])
         high[active] = above = np.where(excess < 0, high[active], at)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy  # Its `special` loads on first use, and not with `import mixlap`.
 
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.posterior.mixture import Parameter
@@ -103,7 +103,7 @@ class RegressionFit:
     def reach(self, level: float) -> float:
         """The sds on each side of a mean that hold the probability `level`."""
         tail, freedom = (1 + level) / 2, self.degrees_of_freedom
-        return float(ndtri(tail) if freedom is None else stdtrit(freedom, tail))
+        return float(scipy.special.ndtri(tail) if freedom is None else scipy.special.stdtrit(freedom, tail))
 
     def covariates_of(self, rows: Any) -> FloatArray:
         """New rows, from a table with the covariates' columns or from an array in their order."""
