@@ -20,8 +20,11 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, without the GIL, and keep the result on disk."""
-    dispatcher = numba.njit(function, **_OPTIONS)
+    """Compile on first use, without the GIL, and keep the result on disk.
+
+    Not for closures: two from one factory could get the same symbol when different processes compile them.
+    """
+    dispatcher: Any = numba.njit(function, **_OPTIONS)
     # Without a writable folder, each process compiles anew.
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(function)

@@ -53,6 +53,10 @@ class KernelCache(caching.FunctionCache):
         with suppress(OSError):
             super().save_overload(sig, data)
 
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        settings = vars(config)
+        return *super()._index_key(sig, codegen), settings["BOUNDSCHECK"], int(settings["OPT"])
+
 
 class _Files:
     """One kernel's specialisations, by numba's key: the argument types, the processor and the closure."""
@@ -94,7 +98,7 @@ def _edition(module: str) -> str:
         if (name := waiting.pop()) not in found:
             found.add(name)
             waiting += (other for other in _imports(name) if other.partition(".")[0] == package)
-    compiler = (numba.__version__, llvmlite.__version__, np.__version__, config.BOUNDSCHECK, int(config.OPT))
+    compiler = (numba.__version__, llvmlite.__version__, np.__version__)
     return _digest(b"".join([repr(compiler).encode(), *map(_source, sorted(found))]))
 
 
