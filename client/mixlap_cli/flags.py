@@ -206,7 +206,9 @@ _METHOD_FLAGS: tuple[Decorator, ...] = (
         "Gaussian if it is close. laplace: the Laplace approximation at the joint mode. mixture: Gaussians "
         "over draws of the whole operator.",
     ),
-    click.option("--solver", metavar="auto|dense|cholmod|cg|amg", help="Overrides the planner's pick."),
+    click.option(
+        "--solver", metavar="auto|dense|sparse|cholmod|cg|amg", help="Overrides the planner's pick."
+    ),
     click.option(
         "--evidence",
         is_flag=True,

@@ -76,7 +76,7 @@ class Posterior(Asking):
     """The answer to a problem.
 
     method: what gave it: "gaussian", "reweighted", "exact", "laplace" or "mixture".
-    solver: "dense", "cholmod", "cg" or "amg"; `plan` says why, in a sentence.
+    solver: "dense", "sparse", "cholmod", "cg" or "amg"; `plan` says why, in a sentence.
     grid: the shape of the image that the unknowns fill, where the prior has one.
     parameters: the posterior of each parameter of a family of operators, by its name.
     learned: the scales that the problem left out, with their intervals, and the evidence.

@@ -17,7 +17,7 @@ from mixlap.spec.problem import Problem
 from mixlap.spec.regression import Regression
 
 METHODS = ("auto", "gaussian", "exact", "laplace", "mixture")
-SOLVERS = ("auto", "dense", "cholmod", "cg", "amg")
+SOLVERS = ("auto", "dense", "sparse", "cholmod", "cg", "amg")
 CERTIFICATES = ("auto", "whole")
 # Each costs about as much as a solve, and a request names them in a few bytes.
 MAX_CREDIBLE_SETS = 64
