@@ -17,7 +17,7 @@ from mixlap.certificate.region import Anchor
 from mixlap.certificate.verdict import Findings, Verdict
 from mixlap.estimators.gaussian import CentredGaussian, Solved
 from mixlap.estimators.variances import BATCH, Variances
-from mixlap.inference.descent import Mode, find_mode, first_guess
+from mixlap.inference.descent import ROUGH_SHARE, Mode, find_mode, first_solver, least_squares
 from mixlap.inference.fit import Fit, exact_gaussian, fit_exact, fit_self_consistent
 from mixlap.inference.marginals import draw_accuracy, draw_blocks, gaussian_variances
 from mixlap.inference.measure import Measurement, measure, reweighted
@@ -31,6 +31,8 @@ from mixlap.reuse import reused
 
 # Draws that the certificate uses without a factor: at least, for the whole posterior, and at most.
 _PROBES, _WHOLE_PROBES, _KEPT = 128, 384, 512
+# From this size, a block of draws that serves only the misfit would cost more than a factor does.
+_LARGE, _FEW_DRAWS = 2**16, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,9 @@ def _for_exact_operator(space: Workspace, all_but_data: Any) -> Answer:
 
     def spread() -> tuple[CentredGaussian, Variances, list[Solved]]:
         gaussian = exact_gaussian(space)
-        return gaussian, *_variances_and_draws(space, gaussian, BLOCK_WIDTH, BLOCK_WIDTH)
+        is_large = space.plan.is_direct and space.target.unknowns >= _LARGE
+        least = _FEW_DRAWS if is_large else BLOCK_WIDTH
+        return gaussian, *_variances_and_draws(space, gaussian, least, BLOCK_WIDTH)
 
     inputs = None if all_but_data is None else ("covariance", all_but_data, space.plan, space.options)
     gaussian, variances, draws = reused(inputs, spread)
@@ -86,7 +90,9 @@ def _for_exact_operator(space: Workspace, all_but_data: Any) -> Answer:
 
 
 def first_mode(space: Workspace) -> Mode:
-    return find_mode(space, first_guess(space), 0.01 if space.plan.is_direct else 0.3)
+    solver = first_solver(space).for_many_solves()
+    start = least_squares(space.target, solver, ROUGH_SHARE)
+    return find_mode(space, start, 0.01 if space.plan.is_direct else 0.3, solver)
 
 
 def ranked_modes(space: Workspace, home: Mode) -> list[Mode]:

@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import mixlap
+from mixlap.applications.reference import ct
+from mixlap.estimators.guesses import column_guesses
+from mixlap.estimators.stencil import local_inverse
 from mixlap.linalg.cg import ConjugateGradients
-from mixlap.linalg.low_modes import LowModes
+from mixlap.linalg.forms import Form
+from mixlap.linalg.low_modes import CoarseSpace, LowModes
 from mixlap.linalg.preconditioners import CosinePreconditioner
 from mixlap.model.building import build
 
@@ -24,7 +30,7 @@ def scan(turn, noise_sd, size=24):
 def precision_of(problem):
     size = problem.prior.grid[0]
     line = 2 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)
-    matrix = problem.operator @ np.eye(size**2) / problem.noise_sd
+    matrix = problem.operator @ np.eye(size**2) / np.reshape(problem.noise_sd, (-1, 1))
     return (
         matrix.T @ matrix + np.kron(line, np.eye(size)) + np.kron(np.eye(size), line) + 0.01 * np.eye(size**2)
     )
@@ -42,20 +48,57 @@ def test_a_limited_angle_gets_the_low_modes_and_then_takes_far_fewer_steps(monke
     assert 1.5 * steps.count(stronger) < steps.count(plain)
 
 
-def test_an_easy_scan_keeps_its_solver():
+def test_an_easy_scan_keeps_its_preconditioner():
     solver = solver_for(scan(180, 5.0))
-    assert solver.for_many_solves() is solver and solver.exact_part is None
+    stronger = solver.for_many_solves()
+    assert stronger.preconditioner is solver.preconditioner and stronger.weak_directions() is None
 
 
-@pytest.mark.parametrize("grid", [(30,), (5, 12), (1, 20), (3, 4, 5)])
-def test_the_exact_part_is_the_inverse_on_a_subspace(grid):
-    size = int(np.prod(grid))
-    matrix = np.random.default_rng(0).standard_normal((9, size))
+def test_the_coarse_cells_go_where_a_narrow_detector_leaves_the_corners_unseen():
+    space = solver_for(ct(72, uncertainty=None).problem).for_many_solves().preconditioner.space
+    cover = np.square(space.apply(np.eye(space.shape[1]))).sum(axis=1).reshape(72, 72)
+    assert cover[:6, :6].mean() > 10 * cover[30:42, 30:42].mean()
+
+
+@pytest.mark.parametrize("grid", [(30,), (5, 12), (1, 20), (3, 4, 5), (2, 110)])
+def test_the_low_modes_add_the_inverse_on_a_subspace(grid):
+    size, rng = int(np.prod(grid)), np.random.default_rng(0)
+    matrix = rng.standard_normal((9, size))
     problem = mixlap.Problem(matrix, np.zeros(9), noise_sd=1, prior=mixlap.GaussianPrior(2.0, grid=grid))
-    modes, precision = LowModes(solver_for(problem).form, np.copy), matrix.T @ matrix + 2 * np.eye(size)
-    part = modes.solve(np.eye(size))
-    assert np.allclose(part @ precision @ part, part) and np.allclose(modes.variances, part.diagonal())
-    assert size / 5 <= np.linalg.matrix_rank(part) <= size / 3
+    solver, precision = solver_for(problem), matrix.T @ matrix + 2 * np.eye(size)
+    space = CoarseSpace(solver.preconditioner, rng.uniform(size=size) ** 9, size // 3)
+    columns = space.apply(np.eye(space.shape[1]))
+    assert np.allclose(space.apply_adjoint(np.eye(size)), columns.T)
+    assert np.allclose(columns.T @ (solver.metric[:, None] * columns), np.eye(space.shape[1]))
+    part = LowModes(solver.form, space, np.float64)(np.eye(size)) - solver.precondition(np.eye(size))
+    assert np.allclose(part @ precision @ part, part, atol=1e-6)
+    assert size / 5 <= np.linalg.matrix_rank(part, 1e-6) <= size / 3
+
+
+@pytest.mark.parametrize(("drift", "tolerance"), [(0, 0.05), (0.02, 0.05), (0.15, 0.05), (0.15, 1e-4)])
+def test_what_the_guesses_explain_is_bracketed_closely_even_after_the_weights_move(drift, tolerance):
+    problem = scan(60, 0.3, size=16)
+    strong = solver_for(problem).for_many_solves()
+    ((operator, weights),) = strong.form.terms
+    change = np.exp(np.random.default_rng(0).uniform(-drift, drift, len(weights)))
+    solver = strong.adapted(Form(strong.form.base, ((operator, weights * change),)))
+    guesses, H = column_guesses(solver, tolerance), precision_of(replace(problem, noise_sd=0.3 / change**0.5))
+    V = guesses.apply(np.eye(256))
+    explained = 2 * V.diagonal() - np.einsum("ij,jk,ik->i", V, H, V)
+    assert np.all(np.abs(explained - guesses.explained) <= guesses.doubt + 1e-12)
+    assert np.all(guesses.doubt <= 0.5 * tolerance * explained)
+    assert explained.mean() > 2 * local_inverse(solver.form)[1].mean()
+
+
+def test_a_solver_is_adapted_only_to_nearby_weights_on_its_own_operator():
+    solver = solver_for(scan(60, 0.3))
+    base, ((operator, weights),) = solver.form.base, solver.form.terms
+    near = solver.adapted(Form(base, ((operator, 1.3 * weights),)))
+    assert near.preconditioner is solver.preconditioner and near.form is not solver.form
+    # Small moves may not add up.
+    assert near.adapted(Form(base, ((operator, 1.69 * weights),))) is None
+    assert solver.adapted(Form(base, ((operator, 0 * weights),))) is None
+    assert solver.adapted(solver_for(scan(60, 0.3)).form) is None
 
 
 def test_bounds_hold_with_the_low_modes():

@@ -167,7 +167,7 @@ def test_a_limited_angle_is_solved_on_its_low_modes_and_its_bounds_hold():
     prior = mixlap.SmoothnessPrior((30, 30), strength=1)
     problem = mixlap.Problem(sparse.csr_array(A), A @ np.ones(900), noise_sd=0.01, prior=prior)
     space = workspace(problem, mixlap.Options(solver="cg"), Monitor())
-    assert fit.exact_gaussian(space).solver.exact_part is not None
+    assert fit.exact_gaussian(space).solver.weak_directions() is not None
     posterior = mixlap.solve(problem, solver="cg", tolerance=0.1)
     mean, covariance = exact_gaussian(problem)
     sd = np.sqrt(np.diag(covariance))

@@ -11,8 +11,8 @@ from mixlap.arrays import FloatArray
 from mixlap.certificate.region import Anchor, Limits
 from mixlap.inference.fit import Fit
 from mixlap.inference.workspace import Workspace
-from mixlap.linalg.cg import orthonormaliser
 from mixlap.linalg.forms import Form
+from mixlap.linalg.krylov import orthonormaliser
 from mixlap.linalg.ratio import estimate_ratio
 from mixlap.operators.base import Operator
 

@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from mixlap.arrays import FloatArray, Matrix
 from mixlap.estimators.gaussian import CentredGaussian, Solved
-from mixlap.estimators.stencil import local_inverse
+from mixlap.estimators.guesses import column_guesses
 from mixlap.executor import spread_map
 from mixlap.ledger import nth_part
 from mixlap.linalg.solver import Factor
@@ -19,7 +19,6 @@ from mixlap.operators.base import BLOCK_WIDTH, column_dots, row_dots
 
 # Draws are made in multiples of this, whatever the number of threads.
 BATCH = 2 * BLOCK_WIDTH
-_MOST_PART_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,30 +104,23 @@ class SampledVariances:
     That term is still the variance of one Gaussian, so its interval is a chi-square one.
     """
 
-    def __init__(self, gaussian: CentredGaussian, failure: float) -> None:
-        form = gaussian.solver.form
-        self._guesses, self._known = local_inverse(form)
-        self._squares = np.zeros(form.size)
-        self._failure = failure / (2 * form.size)
+    def __init__(self, gaussian: CentredGaussian, tolerance: float, failure: float) -> None:
+        self._guesses = guesses = column_guesses(gaussian.solver, tolerance)
+        self._known, self._squares = guesses.explained, np.zeros(len(guesses.explained))
+        self._failure = failure / (2 * len(self._known))
         self._solve_squares, self._rounding = 0.0, gaussian.rounding
         self.count = 0
-        metric, self._part = gaussian.solver.metric, None
-        # The exact part is factored without H's diagonal scaling, so its rounding is larger.
-        unscaled = gaussian.rounding * float(metric.max() / metric.min())
-        if gaussian.solver.exact_part is not None and unscaled <= _MOST_PART_ROUNDING:
-            self._part, self._rounding = gaussian.solver.exact_part, unscaled
-            # Each unknown takes the guess that explains more of its variance.
-            self._takes_part = (self._part.variances > self._known)[:, None]
-            self._known = np.maximum(self._known, self._part.variances)
 
-    def add(self, draws: Solved) -> None:
-        guessed = self._guesses @ draws.images
-        if self._part is not None:
-            guessed = np.where(self._takes_part, self._part.solve(draws.images), guessed)
-        rest = draws.values - guessed
-        self._squares += row_dots(rest, rest)
+    def unexplained(self, draws: Solved) -> FloatArray:
+        """The sums of (x_j - v_j'Hx)**2 over a block, for `add`."""
+        rest = self._guesses.apply(draws.images)
+        rest -= draws.values
+        return row_dots(rest, rest)
+
+    def add(self, draws: Solved, unexplained: FloatArray) -> None:
+        self._squares += unexplained
         self._solve_squares += draws.joint_error**2
-        self.count += rest.shape[1]
+        self.count += len(draws.errors)
 
     def result(self) -> Variances:
         value, lower, upper = self._intervals(self.count, self._solve_error)
@@ -161,4 +153,5 @@ class SampledVariances:
     def _intervals(self, count: int, solve_error: float) -> tuple[FloatArray, FloatArray, FloatArray]:
         sampled = self._squares / self.count
         low, high = self._factors(count, solve_error)
-        return self._known + sampled, self._known + low * sampled, self._known + high * sampled
+        known, doubt = self._known, self._guesses.doubt
+        return known + sampled, known - doubt + low * sampled, known + doubt + high * sampled

@@ -87,16 +87,19 @@ def relative_change(new: FloatArray, old: FloatArray) -> float:
     return float(np.abs(np.log(new / old)).max())
 
 
-def least_squares(space: Workspace, row_weights: FloatArray, share: float) -> FloatArray:
-    """Roughly the posterior mean if the operator were exact and the noise had these precisions."""
-    target = space.target
-    solver = space.prepare(target.precision(row_weights))
+def least_squares(target: Target, solver: Solver, share: float) -> FloatArray:
+    """Roughly the posterior mean if the operator were exact and the solver's form were the precision."""
+    row_weights = solver.form.terms[0][1]
     pull = target.operator.adjoint_times(row_weights * target.residuals(target.prior.mean[:, None])[:, 0])
     return target.prior.mean + solver.solve_roughly(pull, share)
 
 
 def first_guess(space: Workspace) -> FloatArray:
-    """Least squares, with weights that allow for the operator's error at a point of about the right size.
+    return least_squares(space.target, first_solver(space), ROUGH_SHARE)
+
+
+def first_solver(space: Workspace) -> Solver:
+    """For weights that allow for the operator's error at a point of about the right size.
 
     The noise alone can be so small that its weights make a needlessly ill-conditioned system.
     """
@@ -108,17 +111,18 @@ def first_guess(space: Workspace) -> FloatArray:
         direction /= np.maximum(squared.adjoint_times(weights), np.finfo(float).tiny)
     image = operator.times(direction)
     length = (weights * image) @ target.data / max(float(weights @ image**2), np.finfo(float).tiny)
-    return least_squares(space, weights_at(target, length * direction), ROUGH_SHARE)
+    return space.prepare(target.precision(weights_at(target, length * direction)))
 
 
-def find_mode(space: Workspace, point: FloatArray, accuracy: float) -> Mode:
+def find_mode(space: Workspace, point: FloatArray, accuracy: float, solver: Solver | None = None) -> Mode:
     target = space.target
     objective = averaged(target, np.zeros((1, 1)))
     weights, converged = weights_at(target, point), False
     for _ in range(_REFRESHES):
-        solver = space.prepare(target.precision(weights))
+        solver = space.prepare(target.precision(weights), solver)
         point, converged = descend(objective, point, solver, accuracy, ROUGH_SHARE)
         used, weights = weights, weights_at(target, point)
         if converged and relative_change(weights, used) < 0.2:
             break
+    assert solver is not None
     return Mode(point, objective(point)[0], used, solver)

@@ -113,7 +113,7 @@ def fit_self_consistent(space: Workspace, mode: Mode) -> Fit:
         offsets = np.hstack([draws, -draws])
         center, converged = descend(averaged(target, offsets), center, solver, accuracy, share)
         used, weights = weights, (1 / target.variances(center[:, None] + offsets)).mean(axis=1)
-        solver = space.prepare(target.precision(weights))
+        solver = space.prepare(target.precision(weights), solver)
         space.monitor.advance(1 - 0.5 ** (round_number + 1))
         if converged and relative_change(weights, used) < (0.05 if is_factor else 0.25):
             break

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
+import numpy as np
 from scipy import sparse
 
+from mixlap.arrays import FloatArray
 from mixlap.estimators.gaussian import CentredGaussian, Solved
 from mixlap.estimators.variances import (
     BATCH,
@@ -17,8 +20,13 @@ from mixlap.estimators.variances import (
 )
 from mixlap.executor import spread_map, spread_width, thread_count
 from mixlap.inference.workspace import Workspace
+from mixlap.linalg.forms import Form
 from mixlap.linalg.solver import Factor
 from mixlap.operators.base import BLOCK_WIDTH
+from mixlap.operators.blocks import is_huge
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # The widest sd bound that sampling may leave, in tolerances. The rest, up to 6, is for other errors.
 _WIDEST_BOUND = 4.6
@@ -34,12 +42,27 @@ def draw_blocks(
             space.monitor.tick()
             yield gaussian.draw(space.streams.fresh(purpose), min(count - start, _FACTOR_WIDTH), accuracy)
         return
+    yield from _each_block(
+        space, gaussian, count, purpose, lambda generator: gaussian.draw(generator, BLOCK_WIDTH, accuracy)
+    )
+
+
+def _each_block(
+    space: Workspace,
+    gaussian: CentredGaussian,
+    count: int,
+    purpose: str,
+    function: Callable[[np.random.Generator], Result],
+) -> Iterator[Result]:
     generators = [space.streams.fresh(purpose) for _ in range(math.ceil(count / BLOCK_WIDTH))]
-    work = gaussian.solver.form.work
-    width = spread_width(work) or thread_count()
-    for start in range(0, len(generators), width):
-        batch = generators[start : start + width]
-        yield from spread_map(lambda generator: gaussian.draw(generator, BLOCK_WIDTH, accuracy), batch, work)
+    return spread_blocks(function, generators, gaussian.solver.form)
+
+
+def spread_blocks(function: Callable[[Item], Result], items: list[Item], form: Form) -> Iterator[Result]:
+    """For parts that are each a solve with `form` on a block. Only a few results are held at once."""
+    width = spread_width(form.work) or (1 if is_huge(form.rows) else thread_count())
+    for start in range(0, len(items), width):
+        yield from spread_map(function, items[start : start + width], form.work)
 
 
 def draw_accuracy(space: Workspace) -> float:
@@ -65,11 +88,16 @@ def _sampled_variances(
     space: Workspace, gaussian: CentredGaussian, kept: list[Solved], keep: int
 ) -> Variances:
     unknowns = space.target.unknowns
-    sampled = SampledVariances(gaussian, space.ledger.spend("variances"))
-    wanted = BATCH
+    sampled = SampledVariances(gaussian, space.tolerance, space.ledger.spend("variances"))
+    wanted, accuracy = BATCH, draw_accuracy(space)
+
+    def with_squares(generator: np.random.Generator) -> tuple[Solved, FloatArray]:
+        block = gaussian.draw(generator, BLOCK_WIDTH, accuracy)
+        return block, sampled.unexplained(block)
+
     while sampled.count < wanted < unknowns:
-        for block in draw_blocks(space, gaussian, wanted - sampled.count, draw_accuracy(space)):
-            sampled.add(block)
+        for block, unexplained in _each_block(space, gaussian, wanted - sampled.count, "draws", with_squares):
+            sampled.add(block, unexplained)
             if len(kept) < keep:
                 kept.append(block)
             space.monitor.advance(sampled.count / max(wanted, 4 * BATCH))

@@ -34,7 +34,7 @@ def other_modes(space: Workspace, home: Mode) -> list[Mode]:
     found = [home]
     for start in starts.T:
         with suppress(NotDefinite, NotConverged):
-            mode = find_mode(space, start, 0.02)
+            mode = find_mode(space, start, 0.02, home.solver)
             if math.isfinite(mode.energy) and not any(_is_same(mode, known) for known in found):
                 found.append(mode)
     return found[1:]
@@ -78,7 +78,8 @@ def _starts(space: Workspace, home: Mode) -> Iterator[FloatArray]:
     def from_subset(subset: NDArray[np.bool_]) -> list[FloatArray]:
         weights = 1 / target.noise_variance if few else home.row_weights
         with suppress(NotDefinite, NotConverged):
-            return [least_squares(space, np.where(subset, weights, _LEFT_OUT * home.row_weights), 0.03)]
+            form = target.precision(np.where(subset, weights, _LEFT_OUT * home.row_weights))
+            return [least_squares(target, space.prepare(form), 0.03)]
         return []
 
     each = map if space.plan.is_direct else partial(spread_map, work=home.solver.form.work)

@@ -62,8 +62,9 @@ class Workspace:
         vars(other).update(ledger=self.ledger, streams=self.streams)
         return other
 
-    def prepare(self, form: Form) -> Solver:
-        return self.plan.prepare(form, self.monitor)
+    def prepare(self, form: Form, like: Solver | None = None) -> Solver:
+        """`like` is a solver for a form that may be near enough to share its preparation."""
+        return (like and like.adapted(form)) or self.plan.prepare(form, self.monitor)
 
     @property
     def can_factor(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -12,6 +13,7 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.operators.base import Operator, sparse_gram
+from mixlap.operators.blocks import add_to, scale_rows, white_noise
 
 Term = tuple[Operator, FloatArray]
 
@@ -45,22 +47,33 @@ class Form:
         return int(self.base.matrix.shape[0])
 
     @property
+    def rows(self) -> int:
+        """Of the tallest block that a product makes."""
+        return max([self.size, *(operator.shape[0] for operator, _ in self.terms)])
+
+    @property
     def work(self) -> int:
         rest = sum(2 * term[0].work for term in self.terms) + sum(part[0].work for part in self.symmetric)
         return self.base.operator.work + rest
 
     def apply(self, block: FloatArray) -> FloatArray:
-        kind = block.dtype.type
-        total = self.base.operator.apply(block) if self.base_weight else np.zeros_like(block)
-        if self.base_weight not in (0, 1):
-            total *= kind(self.base_weight)
-        if self.shift is not None:
-            total += self.shift.astype(kind)[:, None] * block
-        for operator, weights in self.terms:
-            total += operator.normal(weights, block)
-        for operator, coefficient in self.symmetric:
-            total += kind(coefficient) * operator.apply(block)
+        parts = self._parts(block)
+        total = next(parts, None)
+        if total is None:
+            return np.zeros_like(block)
+        for part in parts:
+            add_to(total, part)
         return total
+
+    def _parts(self, block: FloatArray) -> Iterator[FloatArray]:
+        for operator, weights in self.terms:
+            yield operator.normal(weights, block)
+        for operator, coefficient in ((self.base.operator, self.base_weight), *self.symmetric):
+            if coefficient:
+                part = operator.apply(block)
+                yield part if coefficient == 1 else np.multiply(part, float(coefficient), out=part)
+        if self.shift is not None:
+            yield scale_rows(self.shift, block)
 
     def times(self, vector: FloatArray) -> FloatArray:
         return self.apply(vector[:, None])[:, 0]
@@ -97,12 +110,28 @@ class Form:
 
     def draw(self, generator: np.random.Generator, width: int) -> FloatArray:
         """Columns from N(0, the base and the terms), whose weights must be nonnegative."""
-        total = np.sqrt(self.base_weight) * self.base.draw(generator, width)
+        total = self.base.draw(generator, width)
+        if self.base_weight != 1:
+            total *= math.sqrt(self.base_weight)
         for operator, weights in self.terms:
-            noise = generator.standard_normal((operator.shape[0], width))
-            noise *= np.sqrt(weights)[:, None]
-            total += operator.apply_adjoint(noise)
+            noise = white_noise(generator, operator.shape[0], width)
+            add_to(total, operator.apply_adjoint(scale_rows(np.sqrt(weights), noise, noise)))
         return total
+
+    def mismatch(self, other: Form) -> float:
+        """At least the condition number of one form against the other, where they differ only in weights."""
+        if len(self.terms) != len(other.terms) or not self.is_plain or not other.is_plain:
+            return math.inf
+        ratios = [1.0]
+        for (operator, weights), (other_operator, others) in zip(self.terms, other.terms, strict=True):
+            if operator is not other_operator or not min(weights.min(), others.min()) > 0:
+                return math.inf
+            ratios += [(weights / others).min(), (weights / others).max()]
+        return float(np.max(ratios) / np.min(ratios)) if self.base is other.base else math.inf
+
+    @property
+    def is_plain(self) -> bool:
+        return self.shift is None and not self.symmetric and self.base_weight == 1
 
     def combined(self, factor: float, other: Form, other_factor: float) -> Form:
         """`factor * self + other_factor * other`. Terms that share an operator share its products."""
@@ -147,7 +176,10 @@ class Form:
 
     @cached_property
     def dense(self) -> FloatArray:
-        total = self._sparse_part().toarray()
+        total = self.base.matrix.toarray()
+        total *= self.base_weight
+        if self.shift is not None:
+            total.flat[:: self.size + 1] += self.shift
         for operator, weights in self.terms:
             total += operator.gram(weights)
         for operator, coefficient in self.symmetric:
@@ -166,5 +198,5 @@ class Form:
         return sparse.csr_array(total)
 
     def _sparse_part(self) -> sparse.csr_array:
-        total = self.base_weight * self.base.matrix
+        total = self.base.matrix if self.base_weight == 1 else self.base_weight * self.base.matrix
         return total if self.shift is None else total + sparse.diags_array(self.shift)

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Protocol
 
 import numpy as np
 
 from mixlap.arrays import FloatArray
-from mixlap.executor import free_threads
-from mixlap.linalg.cg import ConjugateGradients
+from mixlap.linalg.cosine import CosineTransform
 from mixlap.linalg.forms import Form
-from mixlap.linalg.low_modes import cosine_basis
 from mixlap.linalg.solver import Factor, Solver
-from mixlap.operators.base import BLOCK_WIDTH
-
-# Up to these sides a matrix product is faster than the FFT: for any side, and for one with a large factor.
-_MATRIX_SIDE, _AWKWARD_MATRIX_SIDE = 100, 400
+from mixlap.operators.base import BLOCK_WIDTH, row_dots
+from mixlap.operators.blocks import scale_rows
 
 
 class Root(Protocol):
@@ -37,10 +32,10 @@ def root_of(solver: Solver) -> Root:
     """The solver's own factor or preconditioner where that has a root, as multigrid does not."""
     if isinstance(solver, Factor):
         return solver
-    if isinstance(solver, ConjugateGradients) and isinstance(
-        solver.preconditioner, JacobiPreconditioner | CosinePreconditioner
-    ):
-        return solver.preconditioner
+    own = getattr(solver, "preconditioner", None)
+    own = getattr(own, "smoother", own)
+    if isinstance(own, JacobiPreconditioner | CosinePreconditioner):
+        return own
     guide = solver.form.sum_of_squares
     if guide.base.grid is None:
         return JacobiPreconditioner(solver.metric)
@@ -49,13 +44,13 @@ def root_of(solver: Solver) -> Root:
 
 class JacobiPreconditioner:
     def __init__(self, metric: FloatArray) -> None:
-        self._inverse, self._scales = 1 / metric[:, None], metric[:, None] ** -0.5
+        self._inverse, self._scales = 1 / metric, metric**-0.5
 
     def __call__(self, block: FloatArray) -> FloatArray:
-        return self._inverse.astype(block.dtype) * block
+        return scale_rows(self._inverse, block)
 
     def whiten(self, block: FloatArray) -> FloatArray:
-        return self._scales.astype(block.dtype) * block
+        return scale_rows(self._scales, block)
 
     colour = whiten
 
@@ -77,57 +72,36 @@ class CosinePreconditioner:
 
     def __init__(self, form: Form, metric: FloatArray, probes: FloatArray) -> None:
         assert form.base.grid is not None
-        self._grid = form.base.grid
-        self._bases = {side: cosine_basis(side, side) for side in self._grid if _suits_matrix(side)}
-        self._scales = metric[:, None] ** -0.5
-        power = np.square(self._transform(self._scales * probes, inverse=False)).mean(axis=1)
-        logs = np.log(np.maximum(power, 1e-14 * power.max())).reshape(self._grid)
-        for axis, side in enumerate(self._grid):
+        self.grid, self._scales = form.base.grid, metric**-0.5
+        self._transform = CosineTransform(self.grid)
+        spectra = self.analyse(probes)
+        power = row_dots(spectra, spectra).astype(np.float64) / spectra.shape[1]
+        logs = np.log(np.maximum(power, 1e-14 * power.max())).reshape(self.grid)
+        for axis, side in enumerate(self.grid):
             # Averaging with the neighbours quiets the draws' noise.
             steps = np.arange(side)
             logs = sum(logs.take(steps + offset, axis, mode="clip") for offset in (-1, 0, 1)) / 3
-        self._gains = np.exp(-logs).reshape(-1, 1)
+        self.gains = np.exp(-logs).ravel()
 
     def __call__(self, block: FloatArray) -> FloatArray:
-        scales = self._scales.astype(block.dtype)
-        spectrum = self._transform(scales * block, inverse=False)
-        spectrum *= self._gains.astype(block.dtype)
-        result = self._transform(spectrum, inverse=True)
-        result *= scales
-        return result
+        spectrum = self.analyse(block)
+        return self.synthesise(scale_rows(self.gains, spectrum, spectrum))
+
+    def analyse(self, block: FloatArray) -> FloatArray:
+        return self._transform.forward(scale_rows(self._scales, block))
+
+    def synthesise(self, spectrum: FloatArray) -> FloatArray:
+        """The transpose of `analyse`. `spectrum` is used up."""
+        result = self._transform.inverse(spectrum)
+        return scale_rows(self._scales, result, result)
 
     def whiten(self, block: FloatArray) -> FloatArray:
-        spectrum = self._transform(self._scales.astype(block.dtype) * block, inverse=False)
-        spectrum *= np.sqrt(self._gains.astype(block.dtype))
-        return spectrum
+        spectrum = self.analyse(block)
+        return scale_rows(np.sqrt(self.gains), spectrum, spectrum)
 
     def colour(self, block: FloatArray) -> FloatArray:
-        result = self._transform(np.sqrt(self._gains.astype(block.dtype)) * block, inverse=True)
-        result *= self._scales.astype(block.dtype)
-        return result
+        return self.synthesise(scale_rows(np.sqrt(self.gains), block))
 
     @property
     def log_determinant(self) -> float:
-        return -float(np.log(self._gains).sum() + 2 * np.log(self._scales).sum())
-
-    def _transform(self, block: FloatArray, *, inverse: bool) -> FloatArray:
-        """`block` is used up."""
-        shape = block.shape
-        for axis, side in enumerate(self._grid):
-            block = block.reshape(math.prod(self._grid[:axis]), side, -1)
-            if side in self._bases:
-                basis = self._bases[side].astype(block.dtype)
-                basis = basis.T if inverse else basis
-                block = block[:, :, 0] @ basis.T if block.shape[2] == 1 else basis @ block
-            else:
-                from scipy import fft
-
-                block = (fft.idct if inverse else fft.dct)(
-                    block, axis=1, norm="ortho", overwrite_x=True, workers=free_threads()
-                )
-        return block.reshape(shape)
-
-
-def _suits_matrix(side: int) -> bool:
-    has_small_factors = (2 * 3 * 5 * 7 * 11 * 13) ** 10 % side == 0
-    return side <= (_MATRIX_SIDE if has_small_factors else _AWKWARD_MATRIX_SIDE)
+        return -float(np.log(self.gains).sum() + 2 * np.log(self._scales).sum())

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixlap.arrays import FloatArray
-from mixlap.linalg.cg import MAX_STEPS, orthonormaliser
+from mixlap.linalg.cg import MAX_STEPS
 from mixlap.linalg.dense import DenseFactor, cholesky
 from mixlap.linalg.forms import Form
+from mixlap.linalg.krylov import orthonormaliser
 from mixlap.linalg.solver import Solver
 from mixlap.operators.base import column_dots
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
 from mixlap.linalg.forms import Form
-from mixlap.operators.base import EPS
+from mixlap.operators.base import EPS, Operator
+from mixlap.operators.blocks import weighted_squares
 
 
 class NotDefinite(InvalidProblem):
@@ -30,21 +30,13 @@ def require_positive_diagonal(diagonal: FloatArray) -> None:
         raise NotDefinite(f"unknown {int(diagonal.argmin())}")
 
 
-class ExactPart(Protocol):
-    """The inverse P of H on a subspace: P H P = P, so `variances`, P's diagonal, is part of inv(H)'s."""
-
-    @property
-    def variances(self) -> FloatArray: ...
-
-    def solve(self, block: FloatArray) -> FloatArray:
-        """P block."""
-
-
 class Solver(ABC):
     """Prepared once for the form H. `metric` is a positive diagonal M near H's own."""
 
     form: Form
     metric: FloatArray
+    # The type in which an estimate that needs only a few digits can be made.
+    rough_kind: type[np.floating] = np.float64
 
     @abstractmethod
     def precondition(self, block: FloatArray) -> FloatArray:
@@ -61,13 +53,17 @@ class Solver(ABC):
         """This solver, or one that costs more to prepare and less to use. Only the form decides which."""
         return self
 
-    @property
-    def exact_part(self) -> ExactPart | None:
+    def adapted(self, form: Form) -> Solver | None:
+        """A solver for `form` that costs nothing to prepare, where this one's preparation serves."""
+        return None
+
+    def weak_directions(self) -> Operator | None:
+        """Columns, about orthonormal in H, that span directions which H holds loosely. Or none are known."""
         return None
 
     def residual_norms(self, block: FloatArray) -> FloatArray:
         """sqrt(r' inv(M) r) for each column r."""
-        return np.sqrt((1 / self.metric) @ np.square(block))
+        return np.sqrt(weighted_squares(1 / self.metric, block))
 
     def rounding_at(self, floor: float) -> float:
         """An allowance for the relative error of a variance where H >= floor * M: eps times the condition."""

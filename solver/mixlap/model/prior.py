@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import sparse
 from mixlap.arrays import FloatArray, Matrix
 from mixlap.errors import InvalidProblem
 from mixlap.model.precisions import Precision, precision_of
-from mixlap.model.roots import difference_root, eliminate
+from mixlap.model.roots import difference_root, semidefinite_root
 from mixlap.operators.base import Operator
+from mixlap.operators.blocks import white_noise
 from mixlap.operators.dense import DenseOperator
 from mixlap.operators.sparse import SparseOperator
 from mixlap.spec.priors import Prior
@@ -40,7 +42,8 @@ class PriorTerm:
         built = built or precision_of(prior, unknowns)
         self.matrix, self.log_determinant = built.matrix, built.log_determinant
         self.rounding = built.rounding
-        self._factor, self._nullity, self._compiled = built.root, built.nullity, compiled
+        self._factor: Matrix | Callable[[], Matrix] | None = built.root
+        self._nullity, self._compiled = built.nullity, compiled
         self.operator = self._as_operator(self.matrix)
         self.grid = (prior.grid if prior.mask is None else None) or _stencil_grid(self.matrix)
         self.draw_excess = _FACTOR_SHIFT
@@ -53,17 +56,17 @@ class PriorTerm:
             self._eliminate(name)
 
     def _eliminate(self, name: str) -> None:
-        found = eliminate(self.matrix, _FACTOR_SHIFT)
+        found = semidefinite_root(self.matrix, _FACTOR_SHIFT, self)
         if found is None:
             raise InvalidProblem(
                 f"{name} is indefinite: it has a negative eigenvalue; check its signs, and that it is "
                 "positive semidefinite in float64."
             )
-        self._factor = found.root
+        self._factor, pivots = found
         # A free direction's pivot is the shift, summed over the unknowns that it moves.
-        self._nullity = int(np.sum(found.pivots < 10 * _FACTOR_SHIFT * len(found.pivots)))
+        self._nullity = int(np.sum(pivots < 10 * _FACTOR_SHIFT * len(pivots)))
         if not self._nullity:
-            self.log_determinant = float(2 * np.log(found.root.diagonal()).sum())
+            self.log_determinant = float(np.log(pivots * self.matrix.diagonal()).sum())
 
     def _as_operator(self, matrix: Matrix) -> Operator:
         if isinstance(matrix, np.ndarray):
@@ -85,12 +88,12 @@ class PriorTerm:
 
     @cached_property
     def _root(self) -> Operator:
-        return self._as_operator(
-            difference_root(self.matrix, self._slack) if self._factor is None else self._factor
-        )
+        if self._factor is None:
+            return self._as_operator(difference_root(self.matrix, self._slack))
+        return self._as_operator(self._factor() if callable(self._factor) else self._factor)
 
     def draw(self, generator: np.random.Generator, width: int) -> FloatArray:
-        return self._root.apply(generator.standard_normal((self._root.shape[1], width)))
+        return self._root.apply(white_noise(generator, self._root.shape[1], width))
 
 
 def _stencil_grid(matrix: sparse.csr_array) -> tuple[int, ...] | None:

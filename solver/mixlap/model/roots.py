@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
-from mixlap.linalg.solver import power_norm
+from mixlap.linalg.cholmod import best_structure, is_installed
+from mixlap.linalg.solver import NotDefinite, power_norm
+from mixlap.operators.sparse import KERNEL_FROM_ENTRIES
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,34 @@ def difference_root(matrix: sparse.csr_array, slack: FloatArray) -> sparse.csr_a
         shape=(matrix.shape[0], pairs.nnz),
     )
     return sparse.hstack([differences, sparse.diags_array(np.sqrt(np.maximum(slack, 0)))], format="csr")
+
+
+def semidefinite_root(
+    matrix: sparse.csr_array, shift: float, owner: Any
+) -> tuple[sparse.csr_array | Callable[[], sparse.csr_array], FloatArray] | None:
+    """The `root` and `pivots` of `eliminate`. A large root is left as a function, as few need it."""
+    diagonal = matrix.diagonal()
+    if matrix.nnz >= KERNEL_FROM_ENTRIES and diagonal.min() > 0:
+        from mixlap.linalg.panels import Panels
+
+        structure = best_structure(matrix, owner)[0]
+        # With no rival order to judge it by, a thick dissection may be far worse than SuperLU's order.
+        if structure.is_thin or is_installed():
+            try:
+                steps = Panels(matrix, structure, shift * diagonal, keep=False).diagonal
+            except NotDefinite:
+                return None
+            return partial(_large_root, matrix, shift), np.square(steps) / diagonal
+    found = eliminate(matrix, shift)
+    return None if found is None else (found.root, found.pivots)
+
+
+def _large_root(matrix: sparse.csr_array, shift: float) -> sparse.csr_array:
+    from mixlap.linalg.panels import Panels
+
+    structure = best_structure(matrix)[0]
+    lower = Panels(matrix, structure, shift * matrix.diagonal()).lower()
+    return sparse.csr_array(sparse.csc_array((lower.data, structure.order[lower.indices], lower.indptr)))
 
 
 def eliminate(matrix: sparse.csr_array, shift: float, *, in_order: bool = False) -> Elimination | None:

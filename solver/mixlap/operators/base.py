@@ -79,15 +79,12 @@ class Operator(ABC):
 
     def gram(self, weights: FloatArray) -> FloatArray:
         """A' diag(weights) A as a dense matrix."""
-        total = np.zeros((self.shape[1], self.shape[1]))
-        for rows, slab in self.slabs():
-            for sign in (1, -1):
-                part = np.maximum(sign * weights[rows], 0)
-                if part.any():
-                    # Equal factors let BLAS do half the work.
-                    root = np.sqrt(part)[:, None] * slab
-                    total += sign * (root.T @ root)
-        return total
+        # Imported here, since that module builds on this one.
+        from mixlap.operators.grams import dense_gram
+
+        entries = self.entries()
+        assert entries is not None
+        return dense_gram(entries, weights)
 
     def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
         """The entries (j, j + distance) of A' diag(weights) A, one column for each distance, where cheap."""
@@ -106,7 +103,9 @@ def gram_work(matrix: sparse.csr_array) -> float:
 
 def sparse_gram(matrix: Matrix, weights: FloatArray) -> sparse.csr_array:
     rows = sparse.csr_array(matrix)
-    return sparse.csr_array(rows.T @ (sparse.diags_array(weights) @ rows))
+    gram = sparse.csr_array(rows.T @ (sparse.diags_array(weights) @ rows))
+    gram.sort_indices()
+    return gram
 
 
 def column_dots(left: FloatArray, right: FloatArray) -> FloatArray:

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mixlap.arrays import FloatArray
+from mixlap.executor import thread_map
 from mixlap.operators.base import BLOCK_WIDTH
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _KERNEL_WIDTHS = (1, 8, BLOCK_WIDTH)
 _CACHE_LINE = 64
+# Slabs of this many bytes, from a few blocks, fit in a core's own cache.
+_SLAB_BYTES = 2**18
+_SLABS_IN_TASK = 8
+_HUGE_ROWS = 2**18
 
 
 def kernel_width(used: int) -> int:
@@ -36,3 +45,54 @@ def padded(block: FloatArray, width: int, dtype: np.dtype[Any]) -> FloatArray:
     copy = aligned(block.shape[0], width, dtype)
     copy[:, : block.shape[1]], copy[:, block.shape[1] :] = block, 0
     return copy
+
+
+def aligned_like(block: FloatArray, dtype: Any = None) -> FloatArray:
+    return aligned(block.shape[0], block.shape[1], np.dtype(dtype or block.dtype))
+
+
+def by_slabs(function: Callable[[slice], Result], block: FloatArray) -> list[Result]:
+    """`function` of each slab of rows, so that several passes cost one trip to memory and run on all threads.
+
+    The slabs depend only on the block's size, so sums over them do not depend on the threads.
+    """
+    step = max(_SLAB_BYTES // (max(block.shape[1], 1) * block.itemsize), 1)
+    slabs = [slice(start, start + step) for start in range(0, len(block), step)]
+    tasks = [slabs[start : start + _SLABS_IN_TASK] for start in range(0, len(slabs), _SLABS_IN_TASK)]
+    return [result for task in thread_map(lambda task: list(map(function, task)), tasks) for result in task]
+
+
+def scale_rows(scales: FloatArray, block: FloatArray, out: FloatArray | None = None) -> FloatArray:
+    """diag(scales) times `block`, in the type of `out`, which is by default a new block."""
+    product = aligned_like(block) if out is None else out
+    column = scales.astype(block.dtype, copy=False).reshape(-1, 1)
+    by_slabs(lambda rows: np.multiply(column[rows], block[rows], out=product[rows]), block)
+    return product
+
+
+def add_to(total: FloatArray, block: FloatArray) -> None:
+    by_slabs(lambda rows: np.add(total[rows], block[rows], out=total[rows]), total)
+
+
+def cross(left: FloatArray, right: FloatArray) -> FloatArray:
+    """left' right."""
+    return np.sum(by_slabs(lambda rows: left[rows].T @ right[rows], left), axis=0)
+
+
+def weighted_squares(weights: FloatArray, block: FloatArray) -> FloatArray:
+    """sum_j weights_j block_j**2, for each column."""
+    return np.sum(by_slabs(lambda rows: weights[rows] @ np.square(block[rows]), block), axis=0)
+
+
+def white_noise(generator: np.random.Generator, rows: int, width: int) -> FloatArray:
+    return generator.standard_normal(out=aligned(rows, width, np.dtype(np.float64)))
+
+
+def is_huge(rows: int) -> bool:
+    """Whether work on blocks this tall is better done one block at a time, by all threads, for memory."""
+    return rows > _HUGE_ROWS
+
+
+def map_blocks(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+    """For parts that each work on blocks with this many rows."""
+    return list(map(function, items)) if is_huge(rows) else thread_map(function, items)
