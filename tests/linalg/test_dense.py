@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from mixlap.executor import running_on
-from mixlap.linalg.dense import DenseFactor, schatten_norm
+from mixlap.linalg.dense import DenseFactor, cholesky, schatten_norm
 from mixlap.operators import grams
 from mixlap.operators.dense import DenseOperator
 
@@ -46,15 +46,15 @@ def test_the_kernel_takes_unsorted_and_repeated_entries():
     assert_array_equal(ROUTES["kernel"](A, np.ones(1)), [[4, 8], [8, 16]])
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_factor_agrees_with_the_inverse_and_gives_the_threads_back(threads):
-    rng, size = np.random.default_rng(0), 530
+@pytest.mark.parametrize("size", [1, 2, 100, 385, 530])
+def test_a_factor_agrees_with_the_inverse(size):
+    rng = np.random.default_rng(0)
     B = rng.standard_normal((size, size))
     H, S = B.T @ B + size * np.eye(size), B + B.T
     inverse, root = np.linalg.inv(H), np.linalg.inv(np.linalg.cholesky(H))
-    with threadpool_limits(1), running_on(threads):
+    with running_on(2):
         factor = DenseFactor(SimpleNamespace(dense=H, size=size))
-        for width in (1, 8, 200):
+        for width in (0, 1, 8, 129, 300):
             assert_allclose(factor.whiten(B[:, :width]), root @ B[:, :width], atol=1e-13)
             assert_allclose(factor.colour(B[:, :width]), root.T @ B[:, :width], atol=1e-13)
         assert_allclose(factor.inverse(), inverse, atol=1e-15)
@@ -62,4 +62,23 @@ def test_a_factor_agrees_with_the_inverse_and_gives_the_threads_back(threads):
         assert_allclose(factor.whitened(S), root @ S @ root.T, atol=1e-14)
         assert_allclose(factor.row_variances(DenseOperator(B)), (B @ inverse @ B.T).diagonal())
         assert_allclose(schatten_norm(S, 2), np.linalg.norm(np.linalg.eigvalsh(S), 8))
-        assert {library["num_threads"] for library in threadpool_info()} == {1}
+
+
+@pytest.mark.parametrize("place", [0, 127, 128, 512])
+@pytest.mark.parametrize("value", [-1.0, np.nan])
+def test_a_fault_in_any_tile_is_found(place, value):
+    H = np.eye(513)
+    H[place, place] = value
+    assert cholesky(H) is None
+
+
+def test_definiteness_is_decided_sharply_and_threads_change_no_bit():
+    B = np.random.default_rng(0).standard_normal((600, 500))
+    H = B.T @ B
+    least = np.linalg.eigvalsh(H)[0] * np.eye(500)
+    assert cholesky(H - (1 + 1e-9) * least) is None
+    factors = []
+    for threads in (1, 3):
+        with threadpool_limits(1), running_on(threads):
+            factors.append(np.triu(cholesky(H - (1 - 1e-9) * least)))
+    assert_array_equal(*factors)

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from mixlap import tiled
 from mixlap.arrays import FloatArray
-from mixlap.blas_threads import blas_threads
 from mixlap.linalg.forms import Form
 from mixlap.linalg.solver import Factor, NotDefinite, require_positive_diagonal
 from mixlap.operators.base import Operator, column_dots, row_dots
@@ -16,10 +16,12 @@ from mixlap.operators.grams import mirrored
 
 
 def cholesky(matrix: FloatArray) -> FloatArray | None:
-    """The upper factor L' of a symmetric matrix, or None where it is not positive definite."""
-    with blas_threads(len(matrix) ** 3 / 6):
-        upper, failed = lapack.dpotrf(matrix.T)
-    return None if failed or not np.isfinite(upper.diagonal()).all() else upper
+    """The factor L' of a symmetric matrix, or None where that is not positive definite.
+
+    Only the result's upper triangle belongs to it.
+    """
+    upper = np.array(matrix.T, float, order="F")
+    return upper if tiled.factor(upper) and np.isfinite(upper.diagonal()).all() else None
 
 
 def schatten_norm(matrices: FloatArray, squarings: int) -> FloatArray:
@@ -33,8 +35,9 @@ def schatten_norm(matrices: FloatArray, squarings: int) -> FloatArray:
 
 def _outer_square(matrix: FloatArray) -> FloatArray:
     """matrix matrix'."""
-    with blas_threads(len(matrix) ** 3 / 2):
-        return mirrored(blas.dsyrk(1.0, matrix.T, trans=1).T)
+    total = np.zeros((len(matrix), len(matrix)))
+    tiled.add_gram(total.T, 1.0, np.asfortranarray(matrix.T, float))
+    return mirrored(total)
 
 
 class DenseFactor(Factor):
@@ -56,28 +59,26 @@ class DenseFactor(Factor):
         if block.shape[1] == 1:
             # The block routine would first repack the factor, which takes four times as long.
             return blas.dtrsv(self._upper, block[:, 0], trans=not is_upper)[:, None]
-        with blas_threads(block.size * len(block) / 2):
-            # Solving from the right on the transpose spares a copy of a row-major block.
-            return blas.dtrsm(1.0, self._upper, block.T, side=1, trans_a=is_upper).T
+        solved = np.array(block, float, order="C")
+        tiled.substitute(self._upper, solved, transposed=not is_upper)
+        return solved
 
     @cached_property
     def _inverse_lower(self) -> FloatArray:
-        with blas_threads(self.form.size**3 / 6):
-            return lapack.dtrtri(self._upper)[0].T
+        lower = np.eye(len(self._upper))
+        tiled.invert(self._upper, lower.T)
+        return lower
 
     @cached_property
     def inverse_diagonal(self) -> FloatArray:
         return column_dots(self._inverse_lower, self._inverse_lower)
 
     def inverse(self) -> FloatArray:
-        inverse_upper = self._inverse_lower.T
-        with blas_threads(self.form.size**3 / 6):
-            return mirrored(lapack.dlauum(inverse_upper)[0].T)
+        return mirrored(lapack.dlauum(self._inverse_lower.T)[0].T)
 
     def whitened(self, symmetric: FloatArray) -> FloatArray:
         """inv(L) symmetric inv(L')."""
-        with blas_threads(self.form.size**3 / 2):
-            return mirrored(lapack.dsygst(symmetric.T, self._upper)[0].T)
+        return mirrored(lapack.dsygst(symmetric.T, self._upper)[0].T)
 
     @cached_property
     def log_determinant(self) -> float:
@@ -87,7 +88,7 @@ class DenseFactor(Factor):
         """The diagonal of B inv(H) B'."""
         variances = np.empty(operator.shape[0])
         for rows, slab in operator.slabs():
-            with blas_threads(slab.size * self.form.size / 2):
-                whitened = blas.dtrsm(1.0, self._upper, slab.T, trans_a=1).T
+            whitened = np.array(slab, float, order="C")
+            tiled.substitute(self._upper, whitened.T, transposed=True)
             variances[rows] = row_dots(whitened, whitened)
         return variances

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
+from mixlap import tiled
 from mixlap.arrays import FloatArray, Matrix
-from mixlap.blas_threads import blas_threads
 from mixlap.executor import free_threads, thread_map
 from mixlap.operators.base import SPARSE_GRAM_COST, gram_work, sparse_gram
 
@@ -54,9 +53,8 @@ def _lower_by_blas(matrix: Matrix, weights: FloatArray) -> FloatArray:
         for sign, chosen in ((1.0, ~(own <= 0)), (-1.0, own < 0)):
             if chosen.any():
                 part = slice(None) if chosen.all() else chosen
-                root = np.multiply(np.sqrt(sign * own[part])[:, None], slab[part], order="C")
-                with blas_threads(root.size * size / 2):
-                    total = blas.dsyrk(sign, root.T, 1.0, total, overwrite_c=True)
+                root = np.multiply(np.sqrt(sign * own[part])[:, None], slab[part], dtype=float, order="F")
+                tiled.add_gram(total, sign, root)
     return total.T
 
 
