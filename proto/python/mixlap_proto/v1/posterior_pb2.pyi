@@ -58,7 +58,7 @@ class Posterior(_message.Message):
     method: _builtins.str
     """What gave the answer: "gaussian", "reweighted", "exact", "laplace" or "mixture"."""
     solver: _builtins.str
-    """The linear solver that was used: "dense", "cholmod", "cg" or "amg"."""
+    """The linear solver that was used: "dense", "sparse", "cholmod", "cg" or "amg"."""
     plan: _builtins.str
     """Why that solver was picked, in a sentence."""
     @_builtins.property

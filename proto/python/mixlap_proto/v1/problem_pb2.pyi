@@ -94,11 +94,13 @@ class _SolverEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Solver.ValueTy
     SOLVER_DENSE: _Solver.ValueType  # 1
     """Dense Cholesky."""
     SOLVER_CHOLMOD: _Solver.ValueType  # 2
-    """Sparse Cholesky. The job fails with ERROR_KIND_SOLVER_UNAVAILABLE on a server without CHOLMOD."""
+    """Sparse Cholesky by CHOLMOD. The job fails with ERROR_KIND_SOLVER_UNAVAILABLE on a server without CHOLMOD."""
     SOLVER_CG: _Solver.ValueType  # 3
     """Block preconditioned conjugate gradients."""
     SOLVER_AMG: _Solver.ValueType  # 4
     """Conjugate gradients with an algebraic multigrid preconditioner."""
+    SOLVER_SPARSE: _Solver.ValueType  # 5
+    """The built-in sparse Cholesky, in a nested-dissection order."""
 
 class Solver(_Solver, metaclass=_SolverEnumTypeWrapper):
     """How linear systems are solved."""
@@ -108,11 +110,13 @@ SOLVER_UNSPECIFIED: Solver.ValueType  # 0
 SOLVER_DENSE: Solver.ValueType  # 1
 """Dense Cholesky."""
 SOLVER_CHOLMOD: Solver.ValueType  # 2
-"""Sparse Cholesky. The job fails with ERROR_KIND_SOLVER_UNAVAILABLE on a server without CHOLMOD."""
+"""Sparse Cholesky by CHOLMOD. The job fails with ERROR_KIND_SOLVER_UNAVAILABLE on a server without CHOLMOD."""
 SOLVER_CG: Solver.ValueType  # 3
 """Block preconditioned conjugate gradients."""
 SOLVER_AMG: Solver.ValueType  # 4
 """Conjugate gradients with an algebraic multigrid preconditioner."""
+SOLVER_SPARSE: Solver.ValueType  # 5
+"""The built-in sparse Cholesky, in a nested-dissection order."""
 Global___Solver: _TypeAlias = Solver  # noqa: Y015
 
 class _CertificateEffort:
