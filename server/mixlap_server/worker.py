@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from mixlap.allocator import release_freed_memory, reuse_freed_memory
 from mixlap.posterior.report import Note
 from mixlap.posterior.result import Posterior
 from mixlap.progress import ProgressCallback
@@ -43,10 +44,16 @@ Compute = Callable[[Any, Options, ProgressCallback], Posterior]
 
 _OPERATORS_KEPT = 2
 _PR_SET_PDEATHSIG = 1
+# A worker that was started for a waiting job gets it sooner than this, and so does a busy one.
+_IDLE_SECONDS = 2
 
 
-def serve(solve: Compute) -> None:
-    """Take orders on the socket whose descriptor is the last argument, until the server closes it."""
+def serve(solve: Compute, warm_up: Callable[[Callable[[], bool]], None] | None = None) -> None:
+    """Take orders on the socket whose descriptor is the last argument, until the server closes it.
+
+    `warm_up` runs if no order comes at first, and is given a function that says whether one has come.
+    """
+    reuse_freed_memory()
     if sys.platform == "linux":
         # A closed socket is noticed only between steps, and one factorisation can take minutes.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -59,7 +66,11 @@ def serve(solve: Compute) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     with Connection(int(sys.argv[-1])) as server, suppress(EOFError, ConnectionError):
         worker = _Worker(solve, Line(server))
+        if warm_up is not None and not server.poll(_IDLE_SECONDS):
+            warm_up(server.poll)
         while True:
+            if not server.poll(_IDLE_SECONDS):
+                release_freed_memory()
             if isinstance(order := server.recv(), Order):
                 server.send(worker.carry_out(order))
 
@@ -131,6 +142,8 @@ class _Worker:
 
 
 if __name__ == "__main__":
+    from mixlap.warming import warm_up
+
     # `compute` would leave this import to the first job.
     import_module("mixlap.computing")
-    serve(compute)
+    serve(compute, warm_up)
