@@ -79,6 +79,22 @@ def test_values_and_intervals_are_those_of_the_dense_likelihood(case, solver, re
     assert abs(learned.log_evidence - dense_evidence(drawn, scales)) <= 1.5 * learned.evidence_error + 0.03
 
 
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.integers(2, 45), st.integers(1, 70), st.sampled_from([{}, {"length": (2, 3)}, {"sd": 1.5}]))
+def test_with_fewer_data_than_cells_a_field_keeps_its_evidence(rows, seen, stated):
+    """Some cells are unseen and one row repeats another, so the operator's rank falls short either way."""
+    rng, centres = np.random.default_rng([rows, seen]), marginal.cell_centres((7, 10), 1.0)
+    operator = rng.standard_normal((rows, 70)) * (rng.permutation(70) < seen)
+    operator[0] = operator[-1]
+    data = operator @ (3 + np.sin(centres.sum(axis=1) / 2)) + 0.3 * rng.standard_normal(rows)
+    found = mixlap.solve(mixlap.Problem(operator, data, prior=mixlap.MaternPrior((7, 10), mean=3, **stated)))
+    prior, noise = found.problem.prior, values(found)["noise_sd"] ** 2 * np.eye(rows)
+    covariance = prior.sd**2 * marginal.correlations(centres, np.asarray(prior.length), 1.5)
+    exact = marginal.log_evidence(operator, data - 3 * operator.sum(axis=1), noise, 0, covariance)
+    # The evidence is carried over the search's last, short step by a parabola.
+    assert found.learned.log_evidence == pytest.approx(exact, abs=0.15)
+
+
 @pytest.mark.parametrize("given_too", [{}, {"noise_sd": 0.2}, {"prior": mixlap.GaussianPrior(3.0)}])
 def test_with_a_factor_the_likelihoods_slope_is_that_of_the_scales_prior(given_too):
     found = mixlap.solve(mixlap.Problem(A, DATA, **given_too))

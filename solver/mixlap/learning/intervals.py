@@ -22,7 +22,7 @@ _MOST_REACH = 30.0
 def values_at(model: Model, logs: FloatArray) -> dict[str, float]:
     logs = logs.copy()
     if {PRIOR, LENGTH} <= model.names.keys():
-        logs[PRIOR] -= model.shape(logs[LENGTH]).log_scale
+        logs[PRIOR] -= model.log_scale(logs[LENGTH])
     return {name: math.exp(POWERS[name] * logs[part]) for part, name in model.names.items()}
 
 

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from mixlap.arrays import FloatArray, Matrix
+from mixlap.learning.seen import can_be_cut, cut_down
 from mixlap.linalg import planner
 from mixlap.linalg.solver import Solver
 from mixlap.model.building import build, plan_for
@@ -23,6 +24,7 @@ from mixlap.model.prior import PriorTerm
 from mixlap.progress import Monitor
 from mixlap.spec.fields import Field
 from mixlap.spec.options import Options
+from mixlap.spec.priors import GaussianPrior, Prior
 from mixlap.spec.problem import Problem
 from mixlap.spec.scales import filled, left_out
 
@@ -58,16 +60,30 @@ class Model:
         self.problem, self.monitor, self.fitted = problem, monitor, fitted
         self.names = {PARTS[name]: name for name in left_out(problem)}
         self.free = sorted(self.names)
-        units = dict.fromkeys(self.names.values(), 1.0)
-        if LENGTH in self.names:
-            units["prior_length"] = math.exp(self.length_prior[0])
-        built = build(filled(problem, units), options.solver, monitor, is_provisional=True)
+        field, provisional = problem.prior, filled(problem, dict.fromkeys(self.names.values(), 1.0))
+        if isinstance(field, Field):
+            # A field is dear to build, so a stand-in serves until it is known how much of it is needed.
+            provisional = replace(provisional, prior=GaussianPrior(1.0, mean=field.mean), layout=None)
+        built = build(provisional, options.solver, monitor, is_provisional=True)
         self.target = built.target
+        self._last: tuple[float, Shape] | None = None
+        if isinstance(field, Field):
+            self._take_field(field, may_cut=options.solver in ("auto", "dense"))
         self.parts = sorted(
             {NOISE, PRIOR, *self.names, *([] if self.target.covariance is None else [OPERATOR])}
         )
-        self.replan(plan_for(built, options))
+        self.replan(plan_for(replace(built, target=self.target), options))
         self.seen = np.ones(len(problem.data), bool) if problem.missing is None else ~problem.missing
+
+    def _take_field(self, field: Field, may_cut: bool) -> None:
+        self.roots: FieldRoots
+        if may_cut and can_be_cut(field, self.target):
+            self.target, self.roots = cut_down(field, self.target)
+            self._about: Prior = GaussianPrior(1.0)
+        else:
+            self.roots, self._about = FieldRoots(field), field
+        first = self.length_prior[0] if LENGTH in self.names else 0.0
+        self.target = replace(self.target, prior=self.shape(first).prior)
 
     def replan(self, plan: planner.Plan) -> None:
         self.plan = plan
@@ -80,11 +96,6 @@ class Model:
         return self.seen * self.target.residuals(self.target.prior.mean[:, None])[:, 0]
 
     @cached_property
-    def roots(self) -> FieldRoots:
-        assert isinstance(self.problem.prior, Field)
-        return FieldRoots(self.problem.prior)
-
-    @cached_property
     def length_prior(self) -> tuple[float, float]:
         """The mean and sd of the log length: two sds reach from the unknowns' spacing to their extent."""
         places = self.roots.places
@@ -93,17 +104,35 @@ class Model:
         return math.log(extent) - reach / 2, max(reach / 4, 1.0)
 
     def shape(self, log_length: float) -> Shape:
-        """Where the sd is learned too, Q keeps its determinant: the data fix that far better than the sd."""
-        if LENGTH not in self.names:
-            return Shape(self.target.prior)
+        """A length that is given has the log 0."""
         field = self.problem.prior
-        assert isinstance(field, Field)
-        root = self.roots.at(math.exp(log_length)) / (field.sd or 1.0)
-        size, log_determinant = root.shape[0], float(2 * np.log(root.diagonal()).sum())
-        log_scale = -log_determinant / size if PRIOR in self.names else 0.0
-        root = root * math.exp(log_scale / 2)
-        built = from_root(root, log_determinant + size * log_scale)
-        return Shape(PriorTerm(field, size, built=built), root, log_scale)
+        if not isinstance(field, Field):
+            return Shape(self.target.prior)
+        if self._last is None or self._last[0] != log_length:
+            root, log_determinant, log_scale = self._root(field, log_length)
+            built = from_root(root, log_determinant)
+            self._last = (
+                log_length,
+                Shape(PriorTerm(self._about, root.shape[0], built=built), root, log_scale),
+            )
+        return self._last[1]
+
+    def log_scale(self, log_length: float) -> float:
+        """That of the shape, for less work."""
+        assert isinstance(self.problem.prior, Field)
+        return self._root(self.problem.prior, log_length)[2]
+
+    def _root(self, field: Field, log_length: float) -> tuple[Matrix, float, float]:
+        """With log det Q, and the log scale.
+
+        Where the sd is learned with the length, Q keeps its determinant: the data fix that far better.
+        """
+        root = self.roots.at(math.exp(log_length) if LENGTH in self.names else field.length)
+        size, sd = root.shape[0], field.sd or 1.0
+        log_determinant = float(2 * np.log(root.diagonal() / sd).sum())
+        log_scale = -log_determinant / size if {PRIOR, LENGTH} <= self.names.keys() else 0.0
+        root *= math.exp(log_scale / 2) / sd
+        return root, log_determinant + size * log_scale, log_scale
 
     def prepare(self, prior: PriorTerm, weights: FloatArray) -> Solver:
         """For Q + A' diag(weights) A."""

@@ -87,7 +87,7 @@ def _prior_draws(model: Model, log_length: float, generator: np.random.Generator
     prior, unknowns = model.problem.prior, model.target.unknowns
     noise = generator.standard_normal((unknowns, _DRAWS))
     if isinstance(prior, Field):
-        root: Any = model.shape(log_length).root if prior.length is None else model.roots.at(prior.length)
+        root: Any = model.shape(log_length).root
         return model.roots.covariance_times(root, root @ noise)
     if not isinstance(prior, BasisPrior):
         return None
