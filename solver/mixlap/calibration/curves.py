@@ -38,6 +38,8 @@ class Curve(ABC):
 
     # Whether the parameters move log det F too little to matter while the mode is sought.
     is_rigid = False
+    # Whether `operator` is faster than what the member would be built into.
+    has_own_operator = False
     # For a blur that this grid's cosine transform diagonalises. Its parameters are read from the spectrum.
     cosine_grid: tuple[int, ...] | None = None
 
@@ -76,6 +78,9 @@ class Curve(ABC):
     def member(self, values: FloatArray) -> Any:
         """A(values), as `Problem` keeps a fixed operator."""
 
+    def operator(self, values: FloatArray) -> Operator:
+        return as_operator(self.member(values))
+
     def derivatives(self, values: FloatArray, here: Operator) -> list[Derivative]:
         return [
             Derivative(self._difference(values, here, k, STEP * self.sd[k]), np.full(self.rows, k))
@@ -94,7 +99,7 @@ class Curve(ABC):
     def _difference(self, values: FloatArray, here: Operator, place: int | slice, step: float) -> Operator:
         moved = values.copy()
         moved[place] += step
-        return Summed([as_operator(self.member(moved)), here], [1 / step, -1 / step])
+        return Summed([self.operator(moved), here], [1 / step, -1 / step])
 
 
 def summing(clusters: IntArray) -> sparse.csr_array:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from mixlap.arrays import FloatArray
+from mixlap.calibration import separable
 from mixlap.calibration.curves import Curve, Derivative
 from mixlap.calibration.scans import ScanCurve
 from mixlap.calibration.surveys import SurveyCurve
 from mixlap.errors import InvalidProblem
-from mixlap.operators.base import Operator
+from mixlap.operators.base import EPS, Operator
 from mixlap.operators.convolution import gaussian_blur
 from mixlap.operators.declared import as_operator
 from mixlap.spec.declared import Declared
@@ -33,9 +34,17 @@ class BlurCurve(Curve):
         super().__init__(family.shape[0], {"width": (family.width, family.width_sd)})
         self._grid, self.lowest = family.grid, np.zeros(1)
         self.cosine_grid = None if family.trust_prior else family.grid
+        self.has_own_operator = separable.suits(family.grid)
 
     def member(self, values: FloatArray) -> MatrixFree:
         return gaussian_blur(self._grid, values[0])
+
+    def operator(self, values: FloatArray) -> Operator:
+        if not self.has_own_operator:
+            return super().operator(values)
+        factors = [gaussian_blur((side,), values[0]).apply(np.eye(side)) for side in self._grid]
+        # What is below the transform's rounding is noise, and its products would underflow in float32.
+        return separable.Separable([np.where(factor > 4 * EPS, factor, 0) for factor in factors])
 
 
 def _named(family: LinearFamily | FunctionFamily) -> dict[str, tuple[Any, float]]:

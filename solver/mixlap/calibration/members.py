@@ -10,16 +10,15 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray
 from mixlap.calibration.kinds import curve_of
-from mixlap.computing import with_plan, workspace
+from mixlap.computing import with_plan
 from mixlap.errors import NotConverged, TooLarge
 from mixlap.inference.descent import ROUGH_SHARE, averaged, descend, first_guess, weights_at
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg.planner import Plan
 from mixlap.linalg.solver import Solver
-from mixlap.model.building import build
+from mixlap.model.building import build, plan_for
 from mixlap.model.target import Target
 from mixlap.operators.base import SPARSE_GRAM_COST, gram_work
-from mixlap.operators.declared import as_operator
 from mixlap.progress import Monitor
 from mixlap.spec.options import Options
 from mixlap.spec.problem import Problem
@@ -59,7 +58,12 @@ class Members:
                 "the unknowns; bin the data, or fix some parameters."
             )
         self.problem, self._start = problem, curve.mean if start is None else start
-        self.space = workspace(replace(problem, operator=curve.member(self._start)), options, monitor)
+        monitor.stage("preparing", 0.03)
+        built = build(replace(problem, operator=curve.member(self._start)), options.solver, monitor)
+        if curve.has_own_operator and built.target.covariance is None:
+            built = replace(built, target=replace(built.target, operator=curve.operator(self._start)))
+        plan = plan_for(built, options)
+        self.space = with_plan(Workspace(built.target, plan, options, monitor, built.void_proofs), plan)
         if np.ptp(self.space.target.prior.mean):
             # An image as the prior's mean says where the object lies.
             curve.held = curve.held[:, :0]
@@ -78,11 +82,11 @@ class Members:
         first = self.space.target
         if values is self._start:
             return first
-        operator = self.curve.member(values)
         if first.covariance is None:
-            return replace(first, operator=as_operator(operator))
+            return replace(first, operator=self.curve.operator(values))
         # The rows' covariance may depend on their entries.
-        return build(replace(self.problem, operator=operator), self.space.options.solver).target
+        problem = replace(self.problem, operator=self.curve.member(values))
+        return build(problem, self.space.options.solver).target
 
     def prepare(self, target: Target, point: FloatArray, plan: Plan | None = None) -> Solver:
         """The solver for F_a = Q + A'WA, with the rows weighed as at `point`."""

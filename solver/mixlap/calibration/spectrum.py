@@ -13,7 +13,6 @@ from scipy import fft, special
 from mixlap.arrays import FloatArray
 from mixlap.calibration.curves import STEP, Curve
 from mixlap.calibration.taper import LEAST_TAPERED, Taper
-from mixlap.operators.declared import as_operator
 
 # The means and sds of the image's log scale, slope, bend and log knee, and of the noise's log scale.
 _MEANS, _SDS = [0.0, 1.0, 0.0, -4.0, 0.0], [10.0, 0.8, 0.03, 2.0, 1.5]
@@ -123,7 +122,7 @@ class _Spectrum:
         return fft.dctn(image.reshape(self._grid), norm="ortho").ravel()[1:]
 
     def _gains(self, values: FloatArray) -> FloatArray:
-        return self._coefficients(as_operator(self._curve.member(values)).times(self._flat))
+        return self._coefficients(self._curve.operator(values).times(self._flat))
 
     def _moments(self, point: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """g, S, and each tapered coefficient's residual and variance."""
