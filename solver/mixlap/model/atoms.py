@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray, Matrix
-from mixlap.linalg.cholmod import CholmodFactor
 from mixlap.linalg.solver import Factor, Solver
+from mixlap.linalg.supernodal import SupernodalFactor
 from mixlap.operators.base import BLOCK_WIDTH, Operator, column_dots
 
 # Residuals, relative, at which an iterative solve with the block is as good as rounding in each type.
@@ -80,7 +80,7 @@ class InverseAtom(Atom):
         # A factor's library keeps its own scratch space.
         self._lock = threading.Lock()
         self._substitution = None
-        if isinstance(solver, CholmodFactor) and solver.form.size >= _KERNEL_FROM_SIZE:
+        if isinstance(solver, SupernodalFactor) and solver.form.size >= _KERNEL_FROM_SIZE:
             self._substitution = solver.substitution()
 
     @property
