@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,10 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
-from mixlap.operators.joseph import joseph_matrix
+from mixlap.operators.declared import realised
+from mixlap.operators.formula import Formula
+from mixlap.operators.joseph import beam_matrix
+from mixlap.spec.declared import Convolution, ParallelBeam, length
 from mixlap.spec.priors import SmoothnessPrior
 from mixlap.spec.problem import Problem
 from mixlap.spec.uncertainty import DenseUncertainty, EntrywiseUncertainty, ExactOperator, Uncertainty
@@ -43,22 +47,47 @@ def ct(
     uncertainty: Uncertainty | None = _TWO_PERCENT,
     noise_sd: float | FloatArray | None = None,
     seed: int = 0,
+    declared: bool = False,
 ) -> Reference:
     """Parallel-beam CT of an n x n phantom, with n detector columns and n views over 180 degrees.
 
     The noise sd defaults to `0.15 n/32`. The data come from a true operator drawn from `uncertainty`;
-    None is an exact operator.
+    None is an exact operator. The operator is a sparse matrix, or with `declared` a `ParallelBeam`, which
+    needs no matrix at a large size.
     """
     views = n if views is None else views
     noise_sd = 0.15 * n / 32 if noise_sd is None else noise_sd
-    uncertainty = uncertainty or ExactOperator()
-    operator = joseph_matrix(n, np.linspace(0, 180, views, endpoint=False), n)
+    beam = ParallelBeam(size=n, angles=np.linspace(0, 180, views, endpoint=False), bins=n)
+    return _simulated(beam if declared else beam_matrix(beam), n, uncertainty, noise_sd, seed)
+
+
+def deblurring(
+    n: int,
+    *,
+    width: float = 1.5,
+    uncertainty: Uncertainty | None = _TWO_PERCENT,
+    noise_sd: float | FloatArray = 0.05,
+    seed: int = 0,
+) -> Reference:
+    """The phantom and prior of `ct`, under a Gaussian blur of this sd that is mirrored at the edges.
+
+    The kernel is cut off at 2.5 widths, rounded up to whole pixels: 9x9 by default.
+    """
+    reach = math.ceil(2.5 * length(width, "The blur width"))
+    line = np.exp(-((np.arange(-reach, reach + 1) / width) ** 2) / 2)
+    blur = Convolution(np.outer(line, line) / line.sum() ** 2, grid=(n, n))
+    return _simulated(blur, n, uncertainty, noise_sd, seed)
+
+
+def _simulated(operator: Any, n: int, uncertainty: Uncertainty | None, noise_sd: Any, seed: int) -> Reference:
+    uncertainty, built = uncertainty or ExactOperator(), realised(operator)
     truth = np.sum([_ellipse(n, *shape) for shape in (_BODY, *_INCLUSIONS)], axis=0)
     uncertainty.require_fit(operator.shape, has_entries=True)
     # Row m of the operator's error enters the data only through its product with the truth, which is
     # Gaussian. Drawing that product is drawing the operator, without its p*q numbers.
-    sd = np.sqrt(np.square(noise_sd) + _operator_variance(uncertainty, operator, truth))
-    data = operator @ truth + sd * np.random.default_rng(seed).standard_normal(views * n)
+    sd = np.sqrt(np.square(noise_sd) + _operator_variance(uncertainty, built, truth))
+    clean = built.times(truth) if isinstance(built, Formula) else built @ truth
+    data = clean + sd * np.random.default_rng(seed).standard_normal(len(clean))
     prior = SmoothnessPrior((n, n), strength=25, ridge=0.01)
     return Reference(
         problem=Problem(operator, data, noise_sd=noise_sd, prior=prior, uncertainty=uncertainty),
@@ -74,7 +103,7 @@ def _ellipse(n: int, x: float, y: float, width: float, height: float, contrast: 
     )
 
 
-def _operator_variance(uncertainty: Uncertainty, operator: sparse.csr_array, x: FloatArray) -> Any:
+def _operator_variance(uncertainty: Uncertainty, operator: sparse.csr_array | Formula, x: FloatArray) -> Any:
     """The variance of each row of the true operator times x: one number, or one for each row."""
     if isinstance(uncertainty, ExactOperator):
         return 0.0
@@ -84,6 +113,10 @@ def _operator_variance(uncertainty: Uncertainty, operator: sparse.csr_array, x: 
         return np.square(uncertainty.sd) * (x @ x)
     if not isinstance(uncertainty, EntrywiseUncertainty):
         raise InvalidProblem("A reference problem has exact, dense or entrywise errors; give one of those.")
+    if isinstance(operator, Formula):
+        if isinstance(uncertainty.relative_sd, float) and (squares := operator.squared()) is not None:
+            return uncertainty.relative_sd**2 * squares.times(x**2)
+        operator = operator.probe()
     if uncertainty.sd is None:
         sd = operator.multiply(uncertainty.relative_sd)
     else:

@@ -39,7 +39,8 @@ class Setup:
         is_correlated = any(fields.get(name) is not None for name in ("noise_covariance", "noise_precision"))
         if is_correlated and problem.learn_noise_scale:
             fields = {"noise_sd": None, "learn_noise_scale": False} | fields
-        if isinstance(fields.get("uncertainty"), EntrywiseUncertainty) and hasattr(operator, "stored"):
+        error = fields.get("uncertainty")
+        if isinstance(error, EntrywiseUncertainty) and error.needs_matrix and hasattr(operator, "stored"):
             fields["operator"] = replace(operator, stored=True)
         return replace(self, problem=replace(problem, **fields))
 

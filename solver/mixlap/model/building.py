@@ -26,8 +26,10 @@ from mixlap.model.whitening import whitening_of
 from mixlap.operators.base import EPS, Operator
 from mixlap.operators.composed import RowSmoothed
 from mixlap.operators.declared import as_operator, realised
+from mixlap.operators.formula import Formula
 from mixlap.operators.functions import EXACT_ADJOINT_GAP, FunctionOperator
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
+from mixlap.operators.stored import stored_operator
 from mixlap.progress import Monitor
 from mixlap.reuse import reused
 from mixlap.spec.operators import MatrixFree
@@ -35,7 +37,13 @@ from mixlap.spec.options import Options
 from mixlap.spec.priors import BasisPrior, GaussianPrior
 from mixlap.spec.problem import Problem
 from mixlap.spec.scales import left_out
-from mixlap.spec.uncertainty import DenseUncertainty, EntrywiseUncertainty, SmoothRowUncertainty
+from mixlap.spec.uncertainty import (
+    NO_ENTRIES,
+    DenseUncertainty,
+    EntrywiseUncertainty,
+    SmoothRowUncertainty,
+    Uncertainty,
+)
 
 _MOST_BLOCK_CONDITION = 1e11
 # The share of a cut direction's precision that the data may supply.
@@ -79,6 +87,8 @@ def build(
     noise_variance = np.square(problem.row_sds(None if whitening is None else 1.0))
     row_scales = noise_variance**-0.5 if whitening is None else whitening.matrix.diagonal()
     pilot, void_proofs = operator_of(given, "the operator", row_scales, prior.matrix.diagonal())
+    if _needs_matrix(pilot, uncertainty, solver):
+        pilot = reused(("stored", problem.operator), partial(_stored, pilot))
     operator, data = pilot, problem.data
     if whitening is not None:
         operator, data = whitening.after(pilot), whitening.matrix @ data
@@ -116,7 +126,7 @@ def plan_for(built: Built, options: Options) -> planner.Plan:
     plan = planner.choose(
         target.operator,
         target.prior,
-        "auto" if block and asked in ("cholmod", "amg") else asked,
+        "auto" if block and asked in ("sparse", "cholmod", "amg") else asked,
         options.tolerance,
         is_exact=target.covariance is None,
     )
@@ -161,6 +171,25 @@ def _realised(given: Any) -> Operator | MatrixFree:
     return given if isinstance(given, MatrixFree) else as_operator(given)
 
 
+def _needs_matrix(operator: Operator, uncertainty: Uncertainty, solver: str) -> bool:
+    """Whether a matrix-free operator must be stored after all."""
+    if operator.entries() is not None:
+        return False
+    is_formula = isinstance(operator, Formula)
+    if isinstance(uncertainty, EntrywiseUncertainty) and uncertainty.follows_entries:
+        if isinstance(operator, FunctionOperator):
+            raise InvalidProblem(NO_ENTRIES)
+        if uncertainty.needs_matrix or not is_formula:
+            return True
+    # Under a penalty on the rows, the solver that is asked for serves the operator block.
+    is_direct = solver in ("dense", "sparse", "cholmod") and not isinstance(uncertainty, SmoothRowUncertainty)
+    return is_formula and is_direct
+
+
+def _stored(operator: Operator) -> Operator:
+    return stored_operator(operator.probe())
+
+
 def operator_of(given: Any, name: str, row_scales: FloatArray, floors: FloatArray) -> tuple[Operator, str]:
     given = _realised(given)
     if isinstance(given, Operator):
@@ -184,8 +213,7 @@ def _dense_covariance(uncertainty: DenseUncertainty, rows: int, columns: int) ->
 def _entrywise_covariance(uncertainty: EntrywiseUncertainty, operator: Operator) -> RowCovariance | None:
     entries = operator.entries()
     if isinstance(uncertainty.relative_sd, float):
-        assert entries is not None
-        own = operator if isinstance(operator, SparseOperator) else _sparse(entries)
+        own = operator if isinstance(operator, SparseOperator | Formula) else _sparse(entries)
         return EntrywiseCovariance(own, uncertainty.relative_sd**2)
     if uncertainty.relative_sd is not None:
         sds = _sparse(sparse.csr_array(entries).multiply(uncertainty.relative_sd))

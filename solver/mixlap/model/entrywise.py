@@ -1,6 +1,8 @@
-"""Independent errors on the stored entries."""
+"""Independent errors on the nonzero entries."""
 
 from __future__ import annotations
+
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +13,7 @@ from mixlap.linalg.forms import Base, Form, Term
 from mixlap.model.covariance import Directions, RowCovariance
 from mixlap.operators.base import Operator
 from mixlap.operators.composed import ColumnScaled, PlusRowScaled
+from mixlap.operators.formula import Formula
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
 from mixlap.operators.stored import stored_operator
 
@@ -18,15 +21,28 @@ _MOST_EIGENVALUE_WORK = 2e9
 
 
 class EntrywiseCovariance(RowCovariance):
-    """C_m = diag(V_m), with V = share * S**2. A relative error shares S with the operator."""
+    """C_m = diag(V_m), with V = share * S**2. A relative error shares S with the operator.
 
-    def __init__(self, sds: SparseOperator, share: float = 1.0) -> None:
-        self._sds, self._squares, self._share = sds, sds.squared(), share
+    An S that is a formula is stored only for what needs its entries one by one, such as a draw of it.
+    """
+
+    def __init__(self, sds: SparseOperator | Formula, share: float = 1.0) -> None:
+        squares = sds.squared()
+        assert squares is not None
+        self._sds, self._squares, self._share = sds, squares, share
         self.atom_count = sds.shape[1]
+
+    @cached_property
+    def _matrix(self) -> sparse.csr_array:
+        return self._sds.entries() if isinstance(self._sds, SparseOperator) else self._sds.probe()
+
+    def with_entries(self) -> EntrywiseCovariance:
+        is_stored = isinstance(self._sds, SparseOperator)
+        return self if is_stored else EntrywiseCovariance(SparseOperator(self._matrix), self._share)
 
     @property
     def uncertain_entries(self) -> int:
-        return int(np.count_nonzero(self._sds.entries().data))
+        return int(np.count_nonzero(self._matrix.data))
 
     def across_rows(self, atoms: FloatArray) -> FloatArray:
         return self._squares.apply(self._share * atoms)
@@ -39,6 +55,9 @@ class EntrywiseCovariance(RowCovariance):
 
     def forms(self, left: FloatArray, right: FloatArray) -> FloatArray:
         return self.across_rows(left * right)
+
+    def summed_forms(self, block: FloatArray) -> FloatArray:
+        return self.across_rows(np.einsum("ij,ij->i", block, block)[:, None])[:, 0]
 
     def combine(self, weights: FloatArray, block: FloatArray) -> FloatArray:
         return self.down_columns(weights) * block
@@ -59,7 +78,7 @@ class EntrywiseCovariance(RowCovariance):
         return self.trace_bounds(factor.inverse_diagonal)
 
     def top_eigenvalues(self, covariance: FloatArray) -> FloatArray | float:
-        sds = self._sds.entries()
+        sds = self._matrix
         lengths = np.diff(sds.indptr)
         if np.sum(lengths.astype(float) ** 3) > _MOST_EIGENVALUE_WORK:
             return np.inf
@@ -76,23 +95,23 @@ class EntrywiseCovariance(RowCovariance):
         return self._share * tops
 
     def diagonalised(self) -> tuple[None, FloatArray]:
-        return None, self._share * np.square(self._sds.entries().toarray())
+        return None, self._share * np.square(self._matrix.toarray())
 
     def row_variances(self, row: int) -> FloatArray:
-        return self._share * np.square(self._sds.entries()[[row]].toarray()[0])
+        return self.summed(np.eye(1, self._sds.shape[0], row)[0])
 
     def row_errors(self, rows: slice, generator: np.random.Generator) -> sparse.csr_array:
-        sds = self._sds.entries()[rows]
+        sds = self._matrix[rows]
         errors = np.sqrt(self._share) * sds.data * generator.standard_normal(sds.nnz)
         return sparse.csr_array((errors, sds.indices, sds.indptr), sds.shape)
 
     def error_penalty(self, rows: slice, errors: Matrix) -> float:
-        sds = np.sqrt(self._share) * self._sds.entries()[rows].data
+        sds = np.sqrt(self._share) * self._matrix[rows].data
         return float(np.square(sparse.csr_array(errors).data[sds != 0] / sds[sds != 0]).sum())
 
 
 class _EntrywiseDirections(Directions):
-    def __init__(self, squares: SparseOperator, scales: FloatArray) -> None:
+    def __init__(self, squares: SparseOperator | Formula, scales: FloatArray) -> None:
         self.operator = ColumnScaled(squares, scales)
         self._squares, self._scales = squares, scales
 
@@ -112,6 +131,6 @@ class _EntrywiseDirections(Directions):
 
     def added_to(self, operator: Operator, tilts: FloatArray) -> Operator:
         entries = operator.entries()
-        if entries is None or operator.work >= 10 * KERNEL_FROM_ENTRIES:
+        if entries is None or self._squares.entries() is None or operator.work >= 10 * KERNEL_FROM_ENTRIES:
             return PlusRowScaled(operator, sparse.diags_array(tilts, format="csr"), self.operator)
         return stored_operator(entries + sparse.diags_array(tilts) @ self.operator.entries())

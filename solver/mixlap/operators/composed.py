@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -55,6 +56,12 @@ class Summed(Operator):
 
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray:
         return reduce(np.add, (weight * term.apply_adjoint(block) for term, weight in self._parts))
+
+    def probe(self) -> sparse.csr_array:
+        def matrix(term: Operator) -> sparse.csr_array:
+            return term.probe() if (entries := term.entries()) is None else sparse.csr_array(entries)
+
+        return reduce(add, (weight * matrix(term) for term, weight in self._parts))
 
 
 class PlusRowScaled(Operator):

@@ -1,16 +1,18 @@
-"""Convolution on a grid: with any kernel, and with a Gaussian, which the cosine transform diagonalises."""
+"""Convolution by transforms: with a long kernel, and with a Gaussian, which cosines diagonalise."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy import fft, sparse
 
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.executor import free_threads
-from mixlap.operators.base import EPS, Operator
+from mixlap.operators.base import EPS
+from mixlap.operators.filters import DirectConvolution, extended_cells
+from mixlap.operators.formula import Formula
 from mixlap.spec.declared import Convolution
 from mixlap.spec.operators import MatrixFree
 
@@ -18,13 +20,19 @@ from mixlap.spec.operators import MatrixFree
 _FFT_WORK = 100
 # Past this many widths the kernel is below the rounding of its sum.
 _REACH = 9
+# Direct sums beat the transform up to this reach in 1, 2 and 3 dimensions, where numba is worth loading.
+_MOST_REACH, _DIRECT_FROM_CELLS = (200, 100, 10), 10_000
 
 
-class FourierConvolution(Operator):
-    """Extends the image past its edges, convolves by the FFT, and keeps the part that nothing wraps into."""
+class FourierConvolution(Formula):
+    """Extends the image past its edges, convolves by the FFT, and keeps the part that nothing wraps into.
+
+    The FFT's rounding is relative to the largest value anywhere, and could make a small variance negative.
+    So all that concerns single entries is left to direct sums.
+    """
 
     def __init__(self, description: Convolution) -> None:
-        self.shape, kernel, cells = description.shape, description.kernel, _extended_cells(description)
+        self.shape, kernel, cells = description.shape, description.kernel, extended_cells(description)
         self._sides = tuple(fft.next_fast_len(side, real=True) for side in cells.shape)
         self._kept = tuple(
             slice(width - 1, side) for width, side in zip(kernel.shape, cells.shape, strict=True)
@@ -35,19 +43,24 @@ class FourierConvolution(Operator):
         filled = np.flatnonzero(cells >= 0)
         ones = np.ones(filled.size, np.float32)
         self._extend = sparse.csr_array((ones, (filled, cells[filled])), (cells.size, self.shape[1]))
-        self._description = description
+        self._direct = DirectConvolution(description)
         self.inexactness = 4 * EPS * math.log2(cells.size + 1)
 
     @property
     def work(self) -> int:
         return _FFT_WORK * math.prod(self._sides)
 
-    def squared(self) -> FourierConvolution | None:
-        """Beside a mirror, an entry is a sum of several of the kernel's."""
-        given = self._description
-        return (
-            None if given.edges == "reflect" else FourierConvolution(replace(given, kernel=given.kernel**2))
-        )
+    def squared(self) -> Formula | None:
+        return self._direct.squared()
+
+    def largest_in_rows(self, scales: FloatArray, *, transposed: bool = False) -> FloatArray:
+        return self._direct.largest_in_rows(scales, transposed=transposed)
+
+    def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
+        return self._direct.gram_bands(weights, distances)
+
+    def probe(self) -> sparse.csr_array:
+        return self._direct.probe()
 
     def apply(self, block: FloatArray, /) -> FloatArray:
         blurred = self._filter((self._extend @ block).reshape(*self._sides, -1), self._gains)
@@ -65,35 +78,18 @@ class FourierConvolution(Operator):
         return fft.irfftn(spectrum, self._sides, axes, overwrite_x=True, workers=workers)
 
 
-def convolution_matrix(description: Convolution) -> sparse.csr_array:
-    rows, weights = description.shape[0], np.flip(description.kernel).ravel()
-    windows = np.lib.stride_tricks.sliding_window_view(_extended_cells(description), description.kernel.shape)
-    cells = windows.reshape(rows, -1)
-    kept = (cells >= 0) & (weights != 0)
-    starts = np.append(0, kept.sum(axis=1).cumsum()).astype(np.int32)
-    values = np.broadcast_to(weights, cells.shape)[kept]
-    matrix = sparse.csr_array((values, cells[kept], starts), description.shape)
-    matrix.sum_duplicates()
-    return matrix
-
-
-def _extended_cells(description: Convolution) -> IntArray:
-    """The cell that stands at each place that the kernel reaches, or -1 for none."""
-    cells = np.arange(description.shape[1], dtype=np.int32).reshape(description.grid)
-    margins = [((width - 1) // 2, width // 2) for width in description.kernel.shape]
-    if description.edges == "valid":
-        return cells
-    if description.edges == "zero":
-        return np.pad(cells, margins, constant_values=-1)
-    return np.pad(cells, margins, "wrap" if description.edges == "periodic" else "symmetric")
-
-
-def gaussian_blur(grid: tuple[int, ...], width: float) -> MatrixFree:
+def gaussian_blur(grid: tuple[int, ...], width: float) -> Convolution | MatrixFree:
     """Convolution with exp(-k**2 / (2 width**2)) at whole offsets k along each axis, scaled to sum to 1.
 
     It is `scipy.ndimage.gaussian_filter` in the mode "reflect", without the cut-off that would make the
     operator jump as the width changes.
     """
+    reach = math.ceil(_REACH * width)
+    if math.prod(grid) >= _DIRECT_FROM_CELLS and 0 < reach <= min(min(grid) // 8, _MOST_REACH[len(grid) - 1]):
+        line = np.exp(-((np.arange(-reach, reach + 1) / width) ** 2) / 2)
+        return Convolution(
+            reduce(np.multiply.outer, [line / line.sum()] * len(grid)), grid=grid, stored=False
+        )
     gains = np.ones(())
     for side in grid:
         gains = np.multiply.outer(gains, _transfer(side, width))

@@ -8,19 +8,21 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mixlap.operators.base import Operator
 from mixlap.operators.composed import Summed
+from mixlap.operators.filters import DirectConvolution, convolution_matrix
 from mixlap.operators.functions import FunctionOperator
-from mixlap.operators.joseph import joseph_matrix
+from mixlap.operators.joseph import beam_matrix
 from mixlap.operators.projector import Projector
-from mixlap.operators.ray_paths import beam_matrix
 from mixlap.operators.stored import stored_operator
 from mixlap.operators.straight_rays import ray_lengths
 from mixlap.spec import validation as check
-from mixlap.spec.declared import Beam, Convolution, ParallelBeam, StraightRays
+from mixlap.spec.declared import Beam, Convolution, StraightRays
 from mixlap.spec.operators import MatrixFree, WeightedSum
+
+# The FFT is faster than a longer sum for each cell.
+_MOST_DIRECT_TERMS = 300
 
 
 def realised(given: Any) -> Any:
@@ -29,14 +31,11 @@ def realised(given: Any) -> Any:
     A sum that holds a user's functions is a `MatrixFree`, so that its adjoint is checked as theirs is.
     """
     if isinstance(given, Beam):
-        return _beam_matrix(given) if given.has_entries else Projector(given)
+        return beam_matrix(given) if given.has_entries else Projector(given)
     if isinstance(given, StraightRays):
         return ray_lengths(given)
     if isinstance(given, Convolution):
-        # SciPy's FFT is slow to import.
-        from mixlap.operators.convolution import FourierConvolution, convolution_matrix
-
-        return convolution_matrix(given) if given.has_entries else FourierConvolution(given)
+        return convolution_matrix(given) if given.has_entries else _convolution(given)
     return _sum(given) if isinstance(given, WeightedSum) else given
 
 
@@ -48,13 +47,13 @@ def as_operator(given: Any) -> Operator:
     return FunctionOperator(built) if isinstance(built, MatrixFree) else stored_operator(built)
 
 
-def _beam_matrix(beam: Beam) -> sparse.csr_array:
-    is_square = isinstance(beam, ParallelBeam) and beam.pixel_width == beam.bin_width
-    # Going pixel by pixel is faster, unless most rays were not measured or most pixels are on none.
-    if not is_square or max(beam.size, beam.bins) * beam.angles.size > 2 * beam.shape[0]:
-        return beam_matrix(beam)
-    matrix = joseph_matrix(beam.size, beam.angles, beam.bins, axis=beam.axis, pixel_width=beam.bin_width)
-    return matrix if beam.rows is None else matrix[beam.rows]
+def _convolution(given: Convolution) -> Operator:
+    if (direct := DirectConvolution(given)).terms <= _MOST_DIRECT_TERMS:
+        return direct
+    # SciPy's FFT is slow to import.
+    from mixlap.operators.convolution import FourierConvolution
+
+    return FourierConvolution(given)
 
 
 def _sum(given: WeightedSum) -> Any:

@@ -10,7 +10,8 @@ from scipy import sparse
 from mixlap.arrays import FloatArray
 from mixlap.errors import TooLarge
 from mixlap.executor import thread_count, thread_map
-from mixlap.operators.ray_paths import LEAST_SHARE
+from mixlap.operators.ray_paths import LEAST_SHARE, traced_matrix
+from mixlap.spec.declared import Beam, ParallelBeam
 from mixlap.spec.validation import MAX_STORED_ENTRIES
 
 _BATCH_PIXELS = 2**15
@@ -19,6 +20,15 @@ _BATCH_PIXELS = 2**15
 def binned_column(column: Any, binning: int) -> Any:
     """Bin j is centred on the unbinned column j * binning + (binning - 1)/2."""
     return (column - (binning - 1) / 2) / binning
+
+
+def beam_matrix(beam: Beam) -> sparse.csr_array:
+    is_square = isinstance(beam, ParallelBeam) and beam.pixel_width == beam.bin_width
+    # Going pixel by pixel is faster, unless most rays were not measured or most pixels are on none.
+    if not is_square or max(beam.size, beam.bins) * beam.angles.size > 2 * beam.shape[0]:
+        return traced_matrix(beam)
+    matrix = joseph_matrix(beam.size, beam.angles, beam.bins, axis=beam.axis, pixel_width=beam.bin_width)
+    return matrix if beam.rows is None else matrix[beam.rows]
 
 
 def joseph_matrix(

@@ -1,29 +1,43 @@
-"""A scan's projector without a matrix: it keeps six numbers for each ray."""
+"""A scan's projector without a matrix: it keeps a few numbers for each ray."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
-from mixlap.executor import thread_count, thread_map
-from mixlap.operators.base import BLOCK_WIDTH, EPS, Operator
+from mixlap.executor import Item, Result, free_threads, thread_map
+from mixlap.operators.base import BLOCK_WIDTH, EPS
 from mixlap.operators.blocks import aligned, kernel_width, padded
+from mixlap.operators.formula import Formula, require_storable
+from mixlap.operators.joseph import beam_matrix
 from mixlap.operators.ray_paths import MARGIN, RayPaths, ray_paths
 from mixlap.spec.declared import Beam
 
+_CACHE_LINE = 64
+# What a bundle of rays reads at once of this many lines fits the first cache.
+_STRIP_LINES = 64
+_THREADS_FROM_WORK = 1_000_000
 
-class Projector(Operator):
+
+class Projector(Formula):
     """Each thread writes its own rays or its own lines, so the sums do not depend on the threads."""
 
     def __init__(self, beam: Beam) -> None:
-        self.shape, self._size, self._paths, self._power = beam.shape, beam.size, ray_paths(beam), 1
+        self.shape, self._beam, self._size = beam.shape, beam, beam.size
+        self._paths, self._power = ray_paths(beam), 1
         self._work = 2 * sum(int((paths.table[:, 2] - paths.table[:, 1]).sum()) for paths in self._paths)
         # Rounding in a long sum of equal terms does not cancel.
         self.inexactness = EPS * max(beam.size, self._work / beam.size**2) / 2
+        # Lines of this length fall into different sets of the cache, at any slope.
+        self._stride = beam.size + 2 * MARGIN + 1 + (6 - beam.size - 2 * MARGIN) % 32
 
     @property
     def work(self) -> int:
@@ -34,62 +48,137 @@ class Projector(Operator):
         twin._power = 2
         return twin if self._power == 1 else None
 
+    def probe(self) -> sparse.csr_array:
+        require_storable(self._work)
+        return beam_matrix(self._beam).power(self._power)
+
     def apply(self, block: FloatArray, /) -> FloatArray:
         return _by_blocks(self._project, block)
 
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray:
-        return _by_blocks(self._back_project, block)
+        return _by_blocks(partial(self._back_project, None), block)
 
-    def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
-        from mixlap.operators.ray_kernels import gram_bands
+    def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
+        return _by_blocks(lambda image: self._back_project(weights, self._project(image)), block)
+
+    def largest_in_rows(self, scales: FloatArray, *, transposed: bool = False) -> FloatArray:
+        from mixlap.operators.ray_kernels import largest_on_strip
+
+        roots, size = scales ** (1 / self._power), self._size
 
         def of_group(paths: RayPaths) -> FloatArray:
-            out = np.zeros((self.shape[1], len(distances)))
-            strides = (1, self._size) if paths.transposed else (self._size, 1)
-            gram_bands(paths.table, paths.weights, self._size, strides, weights, distances, out)
-            return out
+            lines, data = np.zeros((size, self._stride)), roots if transposed else np.zeros(self.shape[0])
+            image = self._image_in(lines, paths)
+            if not transposed:
+                image[...] = roots.reshape(size, size)
+            for top in range(0, size, _STRIP_LINES):
+                largest_on_strip(
+                    lines[top : top + _STRIP_LINES], top, data, paths.table, paths.weights, transposed
+                )
+            return image if transposed else data
 
-        return np.add(*thread_map(of_group, self._paths)) if self._power == 1 else None
+        return np.maximum(*self._map(of_group, self._paths)).ravel() ** self._power
 
-    def _project(self, block: FloatArray, width: int) -> FloatArray:
-        data = aligned(self.shape[0], width, block.dtype)
-        data.fill(0)
+    def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
+        from mixlap.operators.ray_kernels import bands_on_strip
+        from mixlap.operators.ray_steps import BANDS
+
+        if self._power != 1:
+            return None
+        size, out = self._size, np.zeros((self._size, self._size, len(distances)))
+
+        def add(paths: RayPaths, scales: FloatArray, top: int) -> None:
+            lines = slice(top, min(top + _STRIP_LINES, size))
+            for first in range(0, len(distances), BANDS):
+                bands = np.array(distances[first : first + BANDS], np.int64)
+                strip = _zeros((lines.stop - top) * self._stride, BANDS, out.dtype).reshape(
+                    -1, self._stride, BANDS
+                )
+                bands_on_strip(strip, top, size, paths.transposed, paths.table, scales, bands)
+                part = out[:, lines] if paths.transposed else out[lines]
+                part[..., first : first + len(bands)] += self._image_in(strip[..., : len(bands)], paths)
+
         for paths in self._paths:
-            lines, image = self._canvas(paths, width, block)
-            image[..., : block.shape[1]] = block.reshape(self._size, self._size, -1)
-            self._follow(lines, data, paths, backward=False)
-        return data[:, : block.shape[1]]
+            scales = weights[paths.table[:, 0]] * paths.weights**2
+            self._map(partial(add, paths, scales), range(0, size, _STRIP_LINES))
+        flat = out.reshape(size**2, len(distances))
+        for band, distance in zip(flat.T, distances, strict=True):
+            band[max(size**2 - distance, 0) :] = 0
+        return flat
 
-    def _back_project(self, block: FloatArray, width: int) -> FloatArray:
-        data, images = padded(block, width, block.dtype), []
+    def _project(self, image: FloatArray) -> FloatArray:
+        data = _zeros(self.shape[0], image.shape[1], image.dtype)
+        # Each part copies the whole image, so there are no more than the threads need.
+        count = math.ceil(self._threads / len(self._paths))
+        parts = [(paths, slice(*cut)) for paths in self._paths for cut in _cuts(len(paths.table), count)]
+
+        self._map(lambda part: self._follow(image, data, *part, 1.0, (0, self._size), back=False), parts)
+        return data
+
+    def _back_project(self, weights: FloatArray | None, data: FloatArray) -> FloatArray:
+        image = _zeros(self.shape[1], data.shape[1], data.dtype)
         for paths in self._paths:
-            lines, image = self._canvas(paths, width, block)
-            self._follow(lines, data, paths, backward=True)
-            images.append(image[..., : block.shape[1]])
-        return np.add(*images, order="C").reshape(self.shape[1], -1)
+            scales = 1.0 if weights is None else weights[paths.table[:, 0]]
+            spread = partial(self._follow, image, data, paths, slice(None), scales, back=True)
+            self._map(spread, _cuts(self._size, self._threads, _STRIP_LINES))
+        return image
 
-    def _canvas(self, paths: RayPaths, width: int, like: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Zeros in the layout that these rays step through, and the view of them that is the image."""
-        stride = self._size + 2 * MARGIN
-        lines = aligned(self._size * stride, width, like.dtype).reshape(self._size, stride, width)
-        lines.fill(0)
-        image = lines[:, MARGIN:-MARGIN]
-        return lines, image.swapaxes(0, 1) if paths.transposed else image
+    def _follow(
+        self,
+        image: FloatArray,
+        data: FloatArray,
+        paths: RayPaths,
+        rays: slice,
+        scales: FloatArray | float,
+        lines: tuple[int, int],
+        *,
+        back: bool,
+    ) -> None:
+        from mixlap.operators.ray_kernels import follow_strip
 
-    def _follow(self, lines: FloatArray, data: FloatArray, paths: RayPaths, *, backward: bool) -> None:
-        from mixlap.operators.ray_kernels import follow_rays
-
-        rays, whole = (0, len(paths.table)), (0, self._size)
-        cuts = np.linspace(*(whole if backward else rays), thread_count() + 1).astype(int).tolist()
-        arrays = lines, data, paths.table, paths.weights
-        constants = (0,) * data.shape[1], (0,) * self._power, (0,) * (1 + backward)
-        thread_map(
-            lambda part: follow_rays(*arrays, *((rays, part) if backward else (part, whole)), *constants),
-            pairwise(cuts),
+        size, width = self._size, image.shape[1]
+        pitch = width * (2 if width * image.itemsize < _CACHE_LINE else 1)
+        strip = aligned(min(_STRIP_LINES, size) * self._stride, pitch, image.dtype).reshape(
+            -1, self._stride, pitch
         )
+        arrays = strip, data, paths.table[rays], scales * paths.weights[rays] ** self._power
+        constants = (0,) * width, (0,) * pitch, (0,) * self._power, (0,) * (1 + back)
+        strides = (1, size) if paths.transposed else (size, 1)
+        for top in range(*lines, _STRIP_LINES):
+            if back or top == lines[0]:
+                strip.fill(0)
+            follow_strip(image, (top, min(top + _STRIP_LINES, size), size, *strides), *arrays, *constants)
+
+    def _image_in(self, lines: FloatArray, paths: RayPaths) -> FloatArray:
+        """The view, as a part of the image, of an array in the layout that these rays step through."""
+        inner = lines[:, MARGIN : MARGIN + self._size]
+        return inner.swapaxes(0, 1) if paths.transposed else inner
+
+    @property
+    def _threads(self) -> int:
+        return free_threads() if self._work >= _THREADS_FROM_WORK else 1
+
+    def _map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return thread_map(function, items) if self._threads > 1 else list(map(function, items))
 
 
-def _by_blocks(product: Callable[[FloatArray, int], FloatArray], block: FloatArray) -> FloatArray:
-    pieces = [block[:, start : start + BLOCK_WIDTH] for start in range(0, block.shape[1], BLOCK_WIDTH)]
-    parts = [product(piece, kernel_width(piece.shape[1])) for piece in pieces]
+def _cuts(length: int, parts: int, unit: int = 1) -> list[tuple[int, int]]:
+    """Nonempty ranges that start at multiples of `unit`."""
+    units = math.ceil(length / unit)
+    return list(pairwise(sorted({min(unit * (units * k // parts), length) for k in range(parts + 1)})))
+
+
+def _zeros(rows: int, width: int, dtype: np.dtype[Any]) -> FloatArray:
+    block = aligned(rows, width, dtype)
+    block.fill(0)
+    return block
+
+
+def _by_blocks(product: Callable[[FloatArray], FloatArray], block: FloatArray) -> FloatArray:
+    parts = []
+    for start in range(0, block.shape[1], BLOCK_WIDTH):
+        piece = block[:, start : start + BLOCK_WIDTH]
+        width = kernel_width(used := piece.shape[1])
+        fits = width == used and piece.flags.c_contiguous and piece.flags.writeable
+        parts.append(product(piece if fits else padded(piece, width, piece.dtype))[:, :used])
     return parts[0] if len(parts) == 1 else np.hstack(parts)

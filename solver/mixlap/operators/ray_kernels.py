@@ -1,127 +1,144 @@
-"""Joseph's method without a matrix, on blocks of vectors. Importing this module loads numba."""
+"""Joseph's method ray by ray, on blocks of vectors. Importing this module loads numba.
+
+Each kernel takes one strip of the image's lines, from `top` on. It follows a bundle of rays of like slope
+across it from left to right, so that the cells which they share are read from the first cache.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from mixlap.operators.compiled import kernel
+from mixlap.operators.emitter import CACHE_LINE, prefetch
 from mixlap.operators.ray_paths import FRACTION_BITS, MARGIN
+from mixlap.operators.ray_steps import BANDS, add_tents, carry, follow
 
-# A strip of the image's lines and a bundle of rays stay in the cache together.
-_STRIP_LINES = 32
-_BUNDLE_RAYS = 4096
-_FLAGS = ("contract", "reassoc", "nsz")
-
-
-def _type_follow(
-    _: Any, image: Any, data: Any, ray: Any, span: Any, weight: Any, lanes: Any, power: Any, backward: Any
-) -> Any:
-    """Adds a ray's integral over some lines to `data[ray]`, or spreads `data[ray]` back over them.
-
-    `span` is (first line, end line, position on the first line, slope, cells in a line), with position and
-    slope in fixed point. Each cell of `image` is one vector of `len(lanes)` numbers. The last three tuples
-    only carry their lengths, which numba knows at compile time.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        image_data, ray_data = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 1)
-        )
-        whole, real = ir.IntType(64), context.get_value_type(image.dtype)
-        vector, alignment = ir.VectorType(real, len(lanes)), image.dtype.bitwidth // 8
-        first, end, start, slope, stride = cgutils.unpack_tuple(builder, arguments[3])
-
-        def spread(scalar: Any) -> Any:
-            one = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), len(lanes))(None))
-
-        def raised(scalar: Any) -> Any:
-            return spread(builder.fmul(scalar, scalar) if len(power) == 2 else scalar)
-
-        def cell(array: Any, index: Any) -> Any:
-            place = builder.gep(array, [builder.mul(index, whole(len(lanes)))])
-            return builder.bitcast(place, vector.as_pointer())
-
-        def load(place: Any) -> Any:
-            return builder.load(place, align=alignment, typ=vector)
-
-        def add(place: Any, left: Any, right: Any) -> None:
-            term = builder.fmul(left, right, flags=_FLAGS)
-            builder.store(builder.fadd(load(place), term, flags=_FLAGS), place, align=alignment)
-
-        scale = raised(context.cast(builder, arguments[4], weight, image.dtype))
-        own = cell(ray_data, arguments[2])
-        carried = builder.fmul(load(own), scale)
-        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(2)]
-        position = cgutils.alloca_once_value(builder, start)
-        with cgutils.for_range_slice(builder, first, end, whole(1)) as (line, _):
-            here = builder.load(position)
-            builder.store(builder.add(here, slope), position)
-            index = builder.add(builder.mul(line, stride), builder.lshr(here, whole(FRACTION_BITS)))
-            beyond = builder.and_(here, whole(2**FRACTION_BITS - 1))
-            for side, part in enumerate((builder.sub(whole(2**FRACTION_BITS), beyond), beyond)):
-                share = raised(builder.fmul(builder.sitofp(part, real), real(2.0**-FRACTION_BITS)))
-                place = cell(image_data, builder.add(index, whole(side)))
-                if len(backward) == 2:
-                    add(place, share, carried)
-                else:
-                    add(totals[side], share, load(place))
-        if len(backward) != 2:
-            add(own, scale, builder.fadd(*map(load, totals)))
-        return context.get_dummy_value()
-
-    return types.void(image, data, types.int64, span, weight, lanes, power, backward), generate
-
-
-_follow: Any = intrinsic(_type_follow)
+# How many rays early a ray's data are asked for.
+_AHEAD = 12
+_RAYS_PER_CELL = 16
+# Cells that are copied in a row: few enough for a strip of columns to be read in order too.
+_RUN = 8
+_CROSSING = np.dtype(
+    [("start", "i8"), ("slope", "i8"), ("weight", "f8"), ("row", "i4"), ("line", "i2"), ("steps", "i2")]
+)
 
 
 @kernel
-def follow_rays(
-    image: Any, data: Any, paths: Any, weights: Any, rays: Any, lines: Any, lanes: Any, power: Any, back: Any
-) -> None:
-    """Follows the range `rays` of `paths`, as `RayPaths` holds them, across the range `lines` of `image`."""
-    for bundle in range(rays[0], rays[1], _BUNDLE_RAYS):
-        for strip in range(lines[0], lines[1], _STRIP_LINES):
-            for ray in range(bundle, min(bundle + _BUNDLE_RAYS, rays[1])):
-                first = max(paths[ray, 1], strip)
-                end = min(paths[ray, 2], strip + _STRIP_LINES, lines[1])
-                if first < end:
-                    slope = paths[ray, 4]
-                    start = paths[ray, 3] + (first - paths[ray, 1]) * slope
-                    span = (first, end, start, slope, image.shape[1])
-                    _follow(image, data, paths[ray, 0], span, weights[ray], lanes, power, back)
+def _crossings(paths: Any, weights: Any, top: int, bottom: int, slots: Any, found: Any) -> int:
+    """Lists in `found` the rays that cross the strip, by where they do, and counts them.
 
-
-@kernel
-def gram_bands(
-    paths: Any, lengths: Any, size: int, strides: Any, weights: Any, distances: Any, out: Any
-) -> None:
-    """Adds weights[m] A[m, j] A[m, j + distances[k]] to out[j, k], for each ray m of `paths`.
-
-    `strides` are the steps in j from one line to the next, and within a line.
+    `slots` is scratch space, with an entry for each cell of a line and one more.
     """
-    row, pixels = np.zeros(len(out) + distances.max()), np.empty(2 * size, np.int64)
-    for ray in range(len(paths)):
+    middle = (top + bottom) // 2
+    for cell in range(len(slots)):
+        slots[cell] = 0
+    for is_placing in range(2):
+        for ray in range(len(paths)):
+            first, end, slope = max(paths[ray, 1], top), min(paths[ray, 2], bottom), paths[ray, 4]
+            if first < end:
+                start = paths[ray, 3] + (first - paths[ray, 1]) * slope
+                key = np.uint64(start + (min(max(middle, first), end - 1) - first) * slope >> FRACTION_BITS)
+                if is_placing:
+                    own = found[np.uint64(slots[key])]
+                    own.row, own.line, own.steps = paths[ray, 0], first - top, end - first
+                    own.start, own.slope, own.weight = start, slope, weights[ray]
+                slots[key] += 1
         count = 0
-        for line in range(paths[ray, 1], paths[ray, 2]):
-            position = paths[ray, 3] + (line - paths[ray, 1]) * paths[ray, 4]
-            beyond = (position & (2**FRACTION_BITS - 1)) * 2.0**-FRACTION_BITS
-            for side in range(2):
-                cell = (position >> FRACTION_BITS) - MARGIN + side
-                if 0 <= cell < size:
-                    pixels[count] = line * strides[0] + cell * strides[1]
-                    row[pixels[count]] = beyond if side else 1 - beyond
-                    count += 1
-        scale = weights[paths[ray, 0]] * lengths[ray] ** 2
-        for pixel in pixels[:count]:
-            own = scale * row[np.uint64(pixel)]
+        for cell in range(0 if is_placing else len(slots)):
+            count, slots[cell] = count + slots[cell], count
+    return slots[-1]  # type: ignore[no-any-return]
+
+
+@kernel
+def follow_strip(
+    image: Any,
+    layout: Any,
+    strip: Any,
+    data: Any,
+    paths: Any,
+    weights: Any,
+    lanes: Any,
+    pitch: Any,
+    power: Any,
+    back: Any,
+) -> None:
+    """Adds the rays' sums over a strip of `image` to `data`; or going backward, their spread to `image`.
+
+    `layout` is (top, bottom, cells in a line, rows of `image` from line to line, and from cell to cell).
+    `strip` is scratch space of the shape (lines, stride, len(pitch)), with zeros in its margins.
+    """
+    top, bottom, size, down, along = layout
+    slots, found = np.empty(strip.shape[1], np.int64), np.empty(_RAYS_PER_CELL * size, _CROSSING)
+    # The strip is filled before the rays going forward, and emptied after them going backward.
+    for phase in range(2):
+        if phase + 1 == len(back):
+            for run in range(0, size, _RUN):
+                for line in range(bottom - top):
+                    for cell in range(run, min(run + _RUN, size)):
+                        pixel, place = (top + line) * down + cell * along, line * len(slots) + MARGIN + cell
+                        carry(image, strip, pixel, place, lanes, pitch, back)
+        for begin in range(0, 0 if phase else len(paths), len(found)):
+            count = _crossings(paths[begin : begin + len(found)], weights[begin:], top, bottom, slots, found)
+            for slot in range(count):
+                own, later = found[slot], found[np.uint64(min(slot + _AHEAD, count - 1))]
+                for lane in range(0, len(lanes), CACHE_LINE // data.itemsize):
+                    prefetch(data, later.row * len(lanes) + lane)
+                span = np.int64(own.line), own.start, own.slope, np.int64(own.steps)
+                follow(strip, data, own.row, span, own.weight, lanes, pitch, power, back)
+
+
+@kernel
+def largest_on_strip(strip: Any, top: int, data: Any, paths: Any, weights: Any, is_backward: bool) -> None:
+    """As `follow_strip` on one vector, with the largest term in place of each sum. `strip` has margins."""
+    for ray in range(len(paths)):
+        first, end, slope = max(paths[ray, 1], top), min(paths[ray, 2], top + len(strip)), paths[ray, 4]
+        position, row, best = paths[ray, 3] + (first - paths[ray, 1]) * slope, paths[ray, 0], 0.0
+        carried = weights[ray] * data[row]
+        for line in range(first - top, end - top):
+            at, cell = np.uint64(line), np.uint64(position >> FRACTION_BITS)
+            beyond, next_cell = (position & (2**FRACTION_BITS - 1)) * 2.0**-FRACTION_BITS, cell + np.uint64(1)
+            position += slope
+            if is_backward:
+                strip[at, cell] = max(strip[at, cell], (1 - beyond) * carried)
+                strip[at, next_cell] = max(strip[at, next_cell], beyond * carried)
+            else:
+                best = max(best, max((1 - beyond) * strip[at, cell], beyond * strip[at, next_cell]))
+        if not is_backward:
+            data[row] = max(data[row], weights[ray] * best)
+
+
+@kernel
+def bands_on_strip(
+    strip: Any, top: int, size: int, transposed: bool, paths: Any, weights: Any, distances: Any
+) -> None:
+    """Adds weights[m] a[m, j] a[m, j + distances[k]] to band k of pixel j in `strip`, which has margins.
+
+    a[m, j] is the share of pixel j in ray m. Pixels past the image's last row count as if it went on.
+    """
+    # The partner lies some rows down and columns right; or, past the edge, one more down and far to the left.
+    downs, rights, shifts = np.zeros(BANDS), np.zeros(BANDS), np.zeros((3, BANDS))
+    for band in range(len(distances)):
+        downs[band], rights[band] = divmod(distances[band], size)
+        shifts[0, band] = size - rights[band]
+    slots, found = np.empty(strip.shape[1], np.int64), np.empty(_RAYS_PER_CELL * size, _CROSSING)
+    for begin in range(0, len(paths), len(found)):
+        rays = paths[begin : begin + len(found)]
+        for slot in range(_crossings(rays, weights[begin:], top, top + len(strip), slots, found)):
+            own = found[slot]
+            position, slope, weight = own.start, own.slope * 2.0**-FRACTION_BITS, own.weight
+            per_down, per_right = (-1.0, slope) if transposed else (slope, -1.0)
             for band in range(len(distances)):
-                out[np.uint64(pixel), band] += own * row[np.uint64(pixel + distances[band])]
-        row[pixels[:count]] = 0.0
+                shifts[1, band] = downs[band] * per_down + rights[band] * per_right
+                shifts[2, band] = (downs[band] + 1) * per_down - shifts[0, band] * per_right
+            for line in range(own.line, own.line + own.steps):
+                cell, beyond = (
+                    position >> FRACTION_BITS,
+                    (position & (2**FRACTION_BITS - 1)) * 2.0**-FRACTION_BITS,
+                )
+                position += own.slope
+                for side in range(2):
+                    column, offset = float(top + line if transposed else cell + side - MARGIN), beyond - side
+                    numbers = weight * (1 - abs(offset)), offset, column
+                    add_tents(strip, shifts, line * len(slots) + cell + side, numbers)

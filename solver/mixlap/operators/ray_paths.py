@@ -18,16 +18,14 @@ MARGIN = 2
 # A ray through a pixel's centre gives the neighbour a share of rounding size, since cos(90 degrees) is not 0.
 LEAST_SHARE = 1e-9
 _BATCH_STEPS = 2**18
-# Like bins of neighbouring views cross nearly the same pixels, so they are followed one after another.
-_VIEWS_TOGETHER = 16
 
 
 @dataclass(frozen=True, eq=False)
 class RayPaths:
     """The rays that cross the image's rows, or with `transposed` its columns, at 45 degrees or more.
 
-    Each row of `table` is (the operator's row, first line, end line, position on the first line, slope).
-    `weights` are the rays' lengths from one line to the next.
+    Each row of `table` is (the operator's row, first line, end line, position on the first line, slope),
+    by rising slope. `weights` are the rays' lengths from one line to the next.
     """
 
     transposed: bool
@@ -40,12 +38,13 @@ def ray_paths(beam: Beam) -> list[RayPaths]:
     size, middle = beam.size, (beam.size - 1) / 2
     views, bins = np.divmod(np.arange(beam.shape[0]) if beam.rows is None else beam.rows, beam.bins)
     (x, y), (run, rise) = _lines(beam, views, bins)
-    order = np.lexsort((bins, views // _VIEWS_TOGETHER))
     point, direction = np.array([middle - y, middle + x]), np.array([-rise, run])
     is_flat, groups = np.abs(run) > np.abs(rise), []
     for along in (0, 1):
-        rows = order[is_flat[order] == along]
+        rows = np.flatnonzero(is_flat == along)
         slope = direction[1 - along, rows] / direction[along, rows]
+        order = np.argsort(slope, kind="stable")
+        rows, slope = rows[order], slope[order]
         start = point[1 - along, rows] - slope * point[along, rows]
         # Only positions between -1 and size touch a pixel.
         safe = np.where(np.abs(slope) < 1e-12, 1e-12, slope)
@@ -70,7 +69,7 @@ def _lines(beam: Beam, views: IntArray, bins: IntArray) -> tuple[FloatArray, Flo
     return offsets / beam.pixel_width, forward
 
 
-def beam_matrix(beam: Beam) -> sparse.csr_array:
+def traced_matrix(beam: Beam) -> sparse.csr_array:
     """The canonical matrix of the same weights."""
     size, lines, parts, rows = beam.size, np.arange(beam.size), [], []
     step = max(_BATCH_STEPS // size, 1)

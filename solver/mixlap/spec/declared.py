@@ -16,8 +16,9 @@ from mixlap.spec import validation as check
 
 # Past this many entries, a projector or a convolution is applied without a matrix unless one is asked for.
 STORED_UP_TO = 10_000_000
-# The FFT is faster than a matrix with longer rows.
-_SMALL_KERNEL = 125
+# Products are faster without a matrix, so a convolution has one only where a direct solver may want it: with
+# a kernel that keeps the factor sparse, or with a small kernel on a grid that a dense factor can take.
+_SPARSE_KERNEL, _SMALL_KERNEL, _SMALL_GRID = 32, 125, 16_384
 EDGES = ("reflect", "zero", "periodic", "valid")
 
 
@@ -70,7 +71,7 @@ class Beam(Declared):
     axis: the 0-based bin on which the rotation axis is seen, or one for each view. Default: the middle.
     pixel_width: in the same unit. Default: a bin's width as seen at the axis.
     rows: the rays that were measured, as rising indices `view * bins + bin`. Default: all.
-    stored: whether to build a matrix, which errors in the entries need. Default: only a small one.
+    stored: whether to build a matrix. Default: only a small one.
     """
 
     size: int
@@ -203,7 +204,7 @@ class Convolution(Declared):
     edges: what lies beyond the grid: its mirror image ("reflect"), zeros ("zero") or its other side
         ("periodic"). With "valid" nothing is assumed, and the data cover only the places where the whole
         kernel is on the grid.
-    stored: whether to build a matrix, which errors in the entries need. Default: only a small one.
+    stored: whether to build a matrix. Default: only a small one.
     """
 
     kernel: FloatArray
@@ -236,9 +237,8 @@ class Convolution(Declared):
     def has_entries(self) -> bool:
         if self.stored is not None:
             return bool(self.stored)
-        return self.kernel.size * self.shape[0] <= STORED_UP_TO / (
-            1 if self.kernel.size <= _SMALL_KERNEL else 10
-        )
+        is_small = self.kernel.size <= (_SMALL_KERNEL if self.shape[1] <= _SMALL_GRID else _SPARSE_KERNEL)
+        return self.kernel.size * self.shape[0] <= STORED_UP_TO / (1 if is_small else 10)
 
     @property
     def stored_entries(self) -> int:

@@ -11,9 +11,9 @@ from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
 from mixlap.spec import noise
 from mixlap.spec import validation as check
-from mixlap.spec.families import Family
+from mixlap.spec.families import BlurFamily, Family
 from mixlap.spec.layouts import Coordinate, Layout
-from mixlap.spec.operators import has_entries, linear_map
+from mixlap.spec.operators import MatrixFree, linear_map
 from mixlap.spec.priors import GaussianPrior, Prior, SmoothnessPrior
 from mixlap.spec.uncertainty import ExactOperator, Uncertainty
 
@@ -73,9 +73,7 @@ class Problem:
             raise InvalidProblem(
                 "The uncertainty is of an unknown kind; give a Dense-, Entrywise- or SmoothRowUncertainty."
             )
-        uncertainty.require_fit(
-            operator.shape, operator.has_entries if self.has_family else has_entries(operator)
-        )
+        uncertainty.require_fit(operator.shape, not isinstance(operator, MatrixFree | BlurFamily))
         for name, layout, size in (("layout", self.layout, columns), ("data layout", self.data_layout, rows)):
             if layout is not None and not (isinstance(layout, Layout) and layout.size == size):
                 raise InvalidProblem(f"The {name} does not fit; give a Layout of {size:,} values.")

@@ -17,6 +17,11 @@ from mixlap.spec.declared import Declared
 from mixlap.spec.operators import MatrixFree, linear_map
 from mixlap.spec.priors import symmetric_matrix
 
+NO_ENTRIES = (
+    "A matrix-free operator has no entries to attach this sd to; "
+    "give sd as a sparse matrix, or use DenseUncertainty."
+)
+
 
 @dataclass(frozen=True)
 class ExactOperator:
@@ -87,11 +92,18 @@ class EntrywiseUncertainty:
                 f"The operator sd has shape {value.shape}, but the operator has shape {shape}; "
                 "give one sd for each entry."
             )
-        if not has_entries and (self.sd is None or isinstance(self.sd, float)):
-            raise InvalidProblem(
-                "A matrix-free operator has no entries to attach this sd to; "
-                "give sd as a sparse matrix, or use DenseUncertainty."
-            )
+        if not has_entries and self.follows_entries:
+            raise InvalidProblem(NO_ENTRIES)
+
+    @property
+    def follows_entries(self) -> bool:
+        """Whether the sds depend on the operator's entries."""
+        return isinstance(self.sd, float | None)
+
+    @property
+    def needs_matrix(self) -> bool:
+        """One relative sd needs only the products with the entries' squares."""
+        return isinstance(self.sd, float) or not isinstance(self.relative_sd, float | None)
 
 
 @dataclass(frozen=True, eq=False)
