@@ -26,12 +26,13 @@ from mixlap.inference.sample import Moments, total_variation
 from mixlap.inference.search import FEW_UNKNOWNS, log_mass_ratio, other_modes
 from mixlap.inference.workspace import Workspace
 from mixlap.operators.base import BLOCK_WIDTH
+from mixlap.operators.blocks import is_huge, shifted
 from mixlap.posterior.result import Draws, GaussianFit
 from mixlap.reuse import reused
 
 # Draws that the certificate uses without a factor: at least, for the whole posterior, and at most.
 _PROBES, _WHOLE_PROBES, _KEPT = 128, 384, 512
-# From this size, a block of draws that serves only the misfit would cost more than a factor does.
+# From this size the misfit takes only a few draws, since a block of them can cost more than a factor does.
 _LARGE, _FEW_DRAWS = 2**16, 8
 
 
@@ -110,18 +111,18 @@ def _variances_and_draws(
 ) -> tuple[Variances, list[Solved]]:
     """The Gaussian's variances, and between `least` and `most` draws from it."""
     space.monitor.stage("drawing from the posterior", 0.7)
+    most = least if is_huge(gaussian.solver.form.rows) else most
     variances, draws = gaussian_variances(space, gaussian, most)
     draws += draw_blocks(space, gaussian, least - BLOCK_WIDTH * len(draws), draw_accuracy(space))
     return variances, draws
 
 
 def _findings(space: Workspace, fit: Fit, variances: Variances, draws: list[Solved]) -> Findings:
+    count = _FEW_DRAWS if space.target.unknowns >= _LARGE else BLOCK_WIDTH
     return Findings(
         centers=space.outputs(fit.center),
         variances=variances,
-        misfit=assess_misfit(
-            space.target, fit.center[:, None] + draws[0].values[:, :BLOCK_WIDTH], fit.center
-        ),
+        misfit=assess_misfit(space.target, shifted(draws[0].values[:, :count], fit.center), fit.center),
         failure_probability=space.options.failure_probability,
         is_factored=space.plan.is_direct,
     )

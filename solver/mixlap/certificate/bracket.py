@@ -99,7 +99,7 @@ def bound_deviation(
     for _ in range(_TUNINGS if basis.shape[1] < basis.shape[0] else 0):
         if not value < useless:
             break
-        worst = estimate_ratio(deviation(*parameters), fit.solver, start, settled=0.05)
+        worst = estimate_ratio(deviation(*parameters), fit.solver, start, settled=0.05, rough=True)
         if worst.value <= 1.1 * value:
             value, start = worst.value, worst.directions
             break

@@ -21,6 +21,7 @@ from mixlap.inference.workspace import Workspace
 from mixlap.ledger import nth_part
 from mixlap.linalg.dense import DenseFactor
 from mixlap.linalg.ratio import WIDTH, Ratio
+from mixlap.operators.blocks import scale_rows
 
 # Below this curvature no bound on total variation is of use.
 _LEAST_ALPHA = 0.02
@@ -75,8 +76,10 @@ class Evidence:
         solver = self.fit.solver
         if solver.form.size <= 3 * WIDTH:
             return np.diag(solver.metric**-0.5)
-        stiff = solver.form.apply(self.probes[0].draws.images[:, :WIDTH] / solver.metric[:, None])
-        return np.hstack([self.floor.directions, stiff / solver.metric[:, None]])
+        stiff = self.probes[0].draws.values[:, :WIDTH].astype(solver.rough_kind)
+        for _ in range(2):
+            stiff = scale_rows(1 / solver.metric, solver.form.apply(stiff))
+        return np.hstack([self.floor.directions, stiff], dtype=np.float64)
 
     @cached_property
     def gaps(self) -> Gaps:

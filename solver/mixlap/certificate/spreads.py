@@ -9,13 +9,13 @@ import numpy as np
 
 from mixlap.arrays import FloatArray
 from mixlap.certificate.region import Anchor, Spreads
-from mixlap.estimators.gaussian import Solved
+from mixlap.estimators.gaussian import Solutions
 from mixlap.estimators.variances import BATCH, variance_factors
-from mixlap.executor import thread_map
 from mixlap.ledger import nth_part
 from mixlap.linalg.dense import DenseFactor
 from mixlap.linalg.solver import Solver
 from mixlap.operators.base import row_dots
+from mixlap.operators.blocks import map_blocks
 
 
 def proved_spreads(
@@ -45,7 +45,7 @@ def with_sharp_tops(anchor: Anchor, spreads: Spreads, factor: DenseFactor) -> Sp
 
 
 def with_draws(
-    anchor: Anchor, proved: Spreads, draws: list[Solved], variances: FloatArray, failure: float
+    anchor: Anchor, proved: Spreads, draws: list[Solutions], variances: FloatArray, failure: float
 ) -> tuple[Spreads, float]:
     """`proved`, sharpened by draws and by upper bounds on the unknowns' variances; and the leverage.
 
@@ -53,13 +53,15 @@ def with_draws(
     function of a whitened draw.
     """
 
-    def squares(block: Solved) -> FloatArray:
-        rows, directions = anchor.target.operator.apply(block.values), anchor.directions.apply(block.values)
-        norms = anchor.covariance.forms(block.values, block.values).sum(axis=1)
-        return np.stack([row_dots(rows, rows), row_dots(directions, directions), norms])
+    def squares(block: Solutions) -> FloatArray:
+        images = (apply(block.values) for apply in (anchor.target.operator.apply, anchor.directions.apply))
+        sums = [row_dots(image, image) for image in images]
+        return np.stack([*sums, anchor.covariance.summed_forms(block.values)])
 
     count = sum(len(block.errors) for block in draws)
-    rows, directions, norms = np.sum(thread_map(squares, draws), axis=0) / count
+    rows, directions, norms = (
+        np.sum(map_blocks(squares, draws, max(anchor.target.operator.shape)), axis=0) / count
+    )
     each = nth_part(failure, count // BATCH) / (3 * len(rows) + 1)
     factor = variance_factors(count, each, math.sqrt(sum(block.joint_error**2 for block in draws) / count))[1]
     margin = max(block.errors.max() for block in draws) + math.sqrt(2 * math.log(1 / each) / count)

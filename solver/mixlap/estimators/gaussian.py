@@ -10,32 +10,43 @@ from mixlap.arrays import FloatArray
 from mixlap.linalg.ratio import Ratio
 from mixlap.linalg.solver import Factor, NotDefinite, Solver
 from mixlap.operators.base import column_dots
+from mixlap.operators.blocks import aligned_like, by_slabs, cross
 
 # Past this allowance for rounding, float64 says too little about the precision.
 _MAX_ROUNDING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class Solutions:
     """Approximate solutions u of H u = b.
 
-    `images` is H u. `errors` bounds each column's error in the norm of H, and `joint_error` the largest
-    singular value of all those errors, which is what any one functional sees.
+    `errors` bounds each column's error in the norm of H, and `joint_error` the largest singular value of all
+    those errors, which is what any one functional sees.
     """
 
     values: FloatArray
-    images: FloatArray
     errors: FloatArray
     joint_error: float
 
+
+@dataclass(frozen=True, eq=False)
+class Solved(Solutions):
+    images: FloatArray  # H u
+
+    def without_images(self) -> Solutions:
+        return Solutions(self.values, self.errors, self.joint_error)
+
     def dual_gram(self, block: FloatArray) -> FloatArray:
         """G with G <= b' inv(H) b <= G + joint_error**2 I, for the right-hand sides b."""
-        cross = self.values.T @ block
-        return cross + cross.T - self.values.T @ self.images
+        pulls = cross(self.values, block)
+        return pulls + pulls.T - cross(self.values, self.images)
 
     def dual_squares(self, block: FloatArray) -> FloatArray:
         """Lower bounds on b' inv(H) b, short by at most `errors**2`."""
-        return np.maximum(column_dots(self.values, 2 * block - self.images), 0)
+        parts = by_slabs(
+            lambda rows: column_dots(self.values[rows], 2 * block[rows] - self.images[rows]), block
+        )
+        return np.maximum(np.sum(parts, axis=0), 0)
 
 
 class CentredGaussian:
@@ -61,9 +72,15 @@ class CentredGaussian:
         assert self.floor is not None
         root = np.sqrt(self.floor.value)
         values, residuals = solver.solve(block, accuracy * root)
-        scaled = residuals / np.sqrt(solver.metric)[:, None] / root
-        gram = scaled.T @ scaled
-        return Solved(values, block - residuals, np.sqrt(gram.diagonal()), _root_of_top(gram))
+        scales, images = 1 / np.sqrt(solver.metric)[:, None] / root, aligned_like(block)
+
+        def finish(rows: slice) -> FloatArray:
+            np.subtract(block[rows], residuals[rows], out=images[rows])
+            scaled = scales[rows] * residuals[rows]
+            return scaled.T @ scaled
+
+        gram = np.sum(by_slabs(finish, block), axis=0)
+        return Solved(values, np.sqrt(gram.diagonal()), _root_of_top(gram), images)
 
     def draw(self, generator: np.random.Generator, width: int, accuracy: float) -> Solved:
         """Each column is within its error of an exact draw, and the exact draws are independent."""
@@ -82,11 +99,11 @@ class CentredGaussian:
         )
         moved = excess / 2 * (np.sqrt(column_dots(solved.values, solved.images)) + solved.errors)
         joint = solved.joint_error + float(np.linalg.norm(moved))
-        return Solved(solved.values, solved.images, solved.errors + moved, joint)
+        return Solved(solved.values, solved.errors + moved, joint, solved.images)
 
     def _rounded(self, values: FloatArray, images: FloatArray, whitened: FloatArray) -> Solved:
         errors = self.rounding * np.sqrt(column_dots(whitened, whitened))
-        return Solved(values, images, errors, float(np.linalg.norm(errors)))
+        return Solved(values, errors, float(np.linalg.norm(errors)), images)
 
 
 def _root_of_top(gram: FloatArray) -> float:

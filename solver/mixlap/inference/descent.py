@@ -12,6 +12,7 @@ from mixlap.arrays import FloatArray
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg.solver import Solver
 from mixlap.model.target import Target
+from mixlap.operators.blocks import shifted
 
 Objective = Callable[[FloatArray], tuple[float, FloatArray]]
 
@@ -32,9 +33,10 @@ class Mode:
 
 def averaged(target: Target, offsets: FloatArray) -> Objective:
     """The mean of U, and of its gradient, at a point plus each column of `offsets`."""
+    offsets = np.broadcast_to(offsets, (target.unknowns, offsets.shape[1]))
 
     def objective(point: FloatArray) -> tuple[float, FloatArray]:
-        energies, gradients = target.energy_and_gradient(point[:, None] + offsets)
+        energies, gradients = target.energy_and_gradient(shifted(offsets, point))
         return float(energies.mean()), gradients.mean(axis=1)
 
     return objective

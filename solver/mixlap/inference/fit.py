@@ -17,6 +17,7 @@ from mixlap.linalg.ratio import estimate_floor
 from mixlap.linalg.solver import Factor, Solver
 from mixlap.model.covariance import Directions
 from mixlap.operators.base import BLOCK_WIDTH, EPS
+from mixlap.operators.blocks import shifted
 from mixlap.posterior.result import GaussianFit
 
 _ROUNDS = 10
@@ -112,7 +113,7 @@ def fit_self_consistent(space: Workspace, mode: Mode) -> Fit:
             draws = solver.solve(pushes, share * solver.residual_norms(pushes) / 3)[0]
         offsets = np.hstack([draws, -draws])
         center, converged = descend(averaged(target, offsets), center, solver, accuracy, share)
-        used, weights = weights, (1 / target.variances(center[:, None] + offsets)).mean(axis=1)
+        used, weights = weights, (1 / target.variances(shifted(offsets, center))).mean(axis=1)
         solver = space.prepare(target.precision(weights), solver)
         space.monitor.advance(1 - 0.5 ** (round_number + 1))
         if converged and relative_change(weights, used) < (0.05 if is_factor else 0.25):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -58,11 +59,12 @@ def _each_block(
     return spread_blocks(function, generators, gaussian.solver.form)
 
 
-def spread_blocks(function: Callable[[Item], Result], items: list[Item], form: Form) -> Iterator[Result]:
+def spread_blocks(function: Callable[[Item], Result], items: Iterable[Item], form: Form) -> Iterator[Result]:
     """For parts that are each a solve with `form` on a block. Only a few results are held at once."""
     width = spread_width(form.work) or (1 if is_huge(form.rows) else thread_count())
-    for start in range(0, len(items), width):
-        yield from spread_map(function, items[start : start + width], form.work)
+    waiting = iter(items)
+    while batch := list(islice(waiting, width)):
+        yield from spread_map(function, batch, form.work)
 
 
 def draw_accuracy(space: Workspace) -> float:

@@ -42,8 +42,9 @@ Enough = Callable[[Moments], bool]
 def reweighted(space: Workspace, probes: list[Probe], variances: Variances) -> Measurement | None:
     """The draws already made, weighted by the exact density. None where the weights are too uneven."""
     log_ratios = np.concatenate([probe.log_ratios for probe in probes])
-    offsets = np.hstack([probe.draws.values for probe in probes])
-    scores = offsets + np.hstack([probe.pulls for probe in probes])
+    scores = np.hstack([probe.pulls for probe in probes])
+    offsets = np.hstack([probe.draws.values for probe in probes], dtype=scores.dtype)
+    scores += offsets
     sample = Sample(offsets, scores, normalised(log_ratios), log_ratios, len(log_ratios))
     if not (sample.effective_groups >= max(len(log_ratios) / 2, 48) and np.isfinite(scores).all()):
         return None

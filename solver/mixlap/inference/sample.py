@@ -10,6 +10,7 @@ import numpy as np
 from mixlap.arrays import FloatArray
 from mixlap.estimators.variances import Variances
 from mixlap.inference.workspace import Workspace
+from mixlap.operators.blocks import by_slabs
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +76,9 @@ def moments(space: Workspace, sample: Sample, gaussian: Variances) -> Moments:
     They remove all the noise where the posterior is the fitted Gaussian, and most of it nearby.
     """
     offsets, scores = space.outputs(sample.offsets), space.outputs(sample.scores)
-    step = max(2**20 // offsets.shape[1], 1)
-    parts = [
-        _moments(sample, offsets[at : at + step], scores[at : at + step], gaussian.value[at : at + step])
-        for at in range(0, len(offsets), step)
-    ]
+    parts = by_slabs(
+        lambda rows: _moments(sample, offsets[rows], scores[rows], gaussian.value[rows]), offsets
+    )
     shift, variance, shift_error, variance_error, borrowed, counts = np.concatenate(parts, axis=1)
     counts = np.minimum(counts, 1 / (sample.weights @ sample.weights))
     effective = float(np.median(counts)), float(counts.min())
@@ -87,14 +86,13 @@ def moments(space: Workspace, sample: Sample, gaussian: Variances) -> Moments:
 
 
 def _moments(sample: Sample, offsets: FloatArray, scores: FloatArray, variances: FloatArray) -> FloatArray:
-    weights = sample.weights
+    weights, groups = sample.weights, sample.effective_groups
 
     def centred(values: FloatArray) -> FloatArray:
         return values - (values @ weights)[:, None]
 
     def error(values: FloatArray) -> FloatArray:
         sums = (centred(values) * weights).reshape(len(values), -1, sample.groups).sum(axis=1)
-        groups = sample.effective_groups
         return np.sqrt(np.square(sums).sum(axis=1) * groups / max(groups - 2, 1e-3))
 
     def controlled(values: FloatArray, control: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -69,4 +69,4 @@ class _Difference(CentredGaussian):
             errors += coefficient * spread * term.errors
             joint += coefficient * spread * term.joint_error
         joint += rest * float(np.sqrt(np.linalg.norm(gram, 2)))
-        return Solved(total, self.solver.form.apply(total), errors + tails, joint)
+        return Solved(total, errors + tails, joint, self.solver.form.apply(total))

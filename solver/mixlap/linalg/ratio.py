@@ -14,6 +14,7 @@ from mixlap.linalg.forms import Form
 from mixlap.linalg.krylov import orthonormaliser
 from mixlap.linalg.solver import Solver
 from mixlap.operators.base import column_dots
+from mixlap.operators.blocks import aligned, by_slabs, scale_rows, weighted_squares, white_noise
 
 WIDTH = 8
 # Up to this size the whole spectrum costs less than iterating.
@@ -34,30 +35,63 @@ def is_explicit(solver: Solver) -> bool:
     return isinstance(solver, DenseFactor) and solver.form.size <= _EXPLICIT_SIZE
 
 
-def estimate_ratio(numerator: Form, solver: Solver, start: FloatArray, *, settled: float = 0.01) -> Ratio:
-    """A lower estimate, by LOBPCG from `start`, once a step adds less than the share `settled`."""
+def estimate_ratio(
+    numerator: Form, solver: Solver, start: FloatArray, *, settled: float = 0.01, rough: bool = False
+) -> Ratio:
+    """A lower estimate, by LOBPCG from `start`, once a step adds less than the share `settled`.
+
+    A `rough` one may be made in float32, and may then be a little too high.
+    """
     if isinstance(solver, DenseFactor) and is_explicit(solver):
         values, vectors = np.linalg.eigh(solver.whitened(numerator.dense))
         return Ratio(float(values[-1]), solver.colour(vectors[:, -WIDTH:]))
-    # Each array holds a basis with its images under N and H.
-    space = np.stack([start, numerator.apply(start), solver.form.apply(start)])
+    if rough and solver.rough_kind is not np.float64:
+        lengths = np.sqrt(weighted_squares(solver.metric, start))
+        found = _locally_optimal(numerator, solver, (start / lengths).astype(solver.rough_kind), settled)
+        if 0 < found.value < math.inf:
+            return found
+    return _locally_optimal(numerator, solver, start, settled)
+
+
+def _locally_optimal(numerator: Form, solver: Solver, start: FloatArray, settled: float) -> Ratio:
+    """LOBPCG in the type of `start`. `space` holds a basis with its images under N and H."""
+    space, fresh = np.empty((3, len(start), start.shape[1]), start.dtype), start
     history: list[float] = []
+
+    def grams(rows: slice) -> FloatArray:
+        for whole, part in zip(space, images, strict=True):
+            whole[rows, -part.shape[1] :] = part[rows]
+        return space[0, rows].T @ space[1:, rows]
+
+    def mix(rows: slice) -> None:
+        mixed = space[:, rows] @ mixing
+        following[:, rows, : mixing.shape[1]] = mixed
+        residuals[rows] = mixed[1, :, :count] - mixed[2, :, :count] * values
+
     for step in range(_ESTIMATE_STEPS):
-        basis = orthonormaliser(space[0].T @ space[2])
+        images = fresh, numerator.apply(fresh), solver.form.apply(fresh)
+        top, bottom = np.sum(by_slabs(grams, space[0]), axis=0, dtype=np.float64)
+        basis = orthonormaliser(bottom, start.dtype) if np.isfinite([top, bottom]).all() else np.zeros(0)
         if not basis.size:
             return Ratio(math.inf, start)
-        values, vectors = np.linalg.eigh(basis.T @ (space[0].T @ space[1]) @ basis)
-        values, mixing = values[-WIDTH:], basis @ vectors[:, -WIDTH:]
-        best = space @ mixing
+        values, vectors = np.linalg.eigh(basis.T @ top @ basis)
         history.append(float(values[-1]))
-        if step >= 3 and history[-1] - history[-3] <= 2 * settled * abs(history[-1]):
+        values, mixing = (
+            values[-WIDTH:].astype(start.dtype),
+            (basis @ vectors[:, -WIDTH:]).astype(start.dtype),
+        )
+        count = len(values)
+        is_settled = step >= 3 and history[-1] - history[-3] <= 2 * settled * abs(history[-1])
+        if is_settled or step == _ESTIMATE_STEPS - 1:
             break
-        fresh = solver.precondition(best[1] - best[2] * values)
-        parts = [best, np.stack([fresh, numerator.apply(fresh), solver.form.apply(fresh)])]
         if step:
-            parts.append(space[:, :, len(values) :] @ mixing[len(values) :])
-        space = np.concatenate(parts, axis=2)
-    return Ratio(history[-1], best[0])
+            # The step just taken stays in the basis.
+            mixing = np.hstack([mixing, mixing * (np.arange(len(mixing)) >= count)[:, None]])
+        following = np.empty((3, len(start), mixing.shape[1] + count), start.dtype)
+        residuals = aligned(len(start), count, start.dtype)
+        by_slabs(mix, space[0])
+        space, fresh = following, solver.precondition(residuals)
+    return Ratio(history[-1], (space[0] @ mixing).astype(np.float64, copy=False))
 
 
 def bound_ratio(
@@ -77,7 +111,7 @@ def bound_ratio(
     if start is None:
         start = solver.precondition(_noise(solver, generator))
     for attempt in range(_ATTEMPTS):
-        estimate = estimate_ratio(numerator, solver, start, settled=slack / 8 / 2**attempt)
+        estimate = estimate_ratio(numerator, solver, start, settled=slack / 8 / 2**attempt, rough=not attempt)
         if not estimate.value < useless:
             break
         margin = 1e-6 * 100**attempt if is_explicit(solver) else slack * 2**attempt
@@ -102,7 +136,7 @@ def bound_floor(
 
 def estimate_floor(solver: Solver, generator: np.random.Generator) -> Ratio:
     ratio = estimate_ratio(
-        _metric(solver), solver, solver.precondition(_noise(solver, generator)), settled=0.03
+        _metric(solver), solver, solver.precondition(_noise(solver, generator)), settled=0.03, rough=True
     )
     return Ratio(1 / ratio.value, ratio.directions)
 
@@ -112,7 +146,7 @@ def _metric(solver: Solver) -> Form:
 
 
 def _noise(solver: Solver, generator: np.random.Generator) -> FloatArray:
-    return np.sqrt(solver.metric)[:, None] * generator.standard_normal((solver.form.size, WIDTH))
+    return scale_rows(np.sqrt(solver.metric), white_noise(generator, solver.form.size, WIDTH))
 
 
 def _prove_definite(
@@ -145,8 +179,10 @@ def _prove_definite(
         curvature = column_dots(directions, images)
         if not (np.all(curvature > 0) and np.all(energy > 0)):
             return False, directions if np.isfinite(directions).all() else None
-        residual = residual - images * (energy / curvature)
+        images *= energy / curvature
+        residual -= images
         fresh = solver.precondition(residual)
         energy, previous = column_dots(residual, fresh), energy
-        directions = fresh + directions * (energy / previous)
+        directions *= energy / previous
+        directions += fresh
     return False, None

@@ -20,6 +20,8 @@ _FEW_SLOW = 2.0
 # Preparing costs a product for each cell, and the steps left fall about as (slow / cells)**0.75. The best
 # balance is near this many cells times the root of the slow directions. The most take a quarter of a GiB.
 _CELLS, _MOST_CELLS = 130, 8192
+# What a step spends on each unknown apart from its products, in multiplications.
+_STEP_WORK = 400
 # Up to this condition number, float32 gives the weakest direction to a digit or two.
 _SINGLE_CONDITION = 3e5
 # What the cosine preconditioner typically leaves of the condition number, without and with slow directions.
@@ -32,7 +34,9 @@ def strengthened(
     """The preconditioner for many solves, and the type in which rough estimates can be made."""
     stiffest, spread = 1 / cosine.gains.min(), cosine.gains.max() / cosine.gains.min()
     errors, slow = _slow_errors(solver, cosine)
-    cells = int(min(_CELLS * np.sqrt(slow), _MOST_CELLS, solver.form.size / 3)) if slow > _FEW_SLOW else 0
+    # The dense solve may cost about as much as the rest of a step.
+    most = min(_MOST_CELLS, solver.form.size / 3, np.sqrt(3 * (solver.form.work + _STEP_WORK * len(errors))))
+    cells = int(min(_CELLS * np.sqrt(slow), most)) if slow > _FEW_SLOW else 0
     if not cells:
         return cosine, _kind_for(spread * _EASY_CONDITION)
     slowness = solver.metric * row_dots(errors, errors)

@@ -11,6 +11,7 @@ from mixlap.linalg.forms import Form
 from mixlap.model.covariance import RowCovariance
 from mixlap.model.prior import PriorTerm
 from mixlap.operators.base import Operator, column_dots
+from mixlap.operators.blocks import add_to, by_slabs, shifted
 from mixlap.operators.stored import stored_operator
 from mixlap.spec.grids import Mask
 
@@ -57,21 +58,36 @@ class Target:
         return self._evaluate(points)[0]
 
     def energy_and_gradient(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        energy, gradient, pulls, variances = self._evaluate(points)
-        gradient -= self.operator.apply_adjoint(pulls)
+        energy, gradient, pushes, weights = self._evaluate(points)
+        add_to(gradient, self.operator.apply_adjoint(pushes))
+        del pushes
         if self.covariance is not None:
-            gradient += self.covariance.combine(1 / variances - np.square(pulls), points)
+            assert weights is not None
+            add_to(gradient, self.covariance.combine(weights, points))
         return energy, gradient
 
-    def _evaluate(self, points: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-        residuals, variances = self.residuals(points), self.variances(points)
-        offsets = points - self.prior.mean[:, None]
+    def _evaluate(self, points: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray | None]:
+        """U, the prior's gradient, and the weights of each A_m and C_m x in the rest of the gradient."""
+        offsets = shifted(points, -self.prior.mean) if self.prior.mean.any() else points
         prior_gradient = self.prior.operator.apply(offsets)
-        pulls = residuals / variances
-        twice = column_dots(residuals, pulls) + column_dots(offsets, prior_gradient)
-        if self.covariance is not None:
-            twice += np.log(variances / self.noise_variance[:, None]).sum(axis=0)
-        return twice / 2, prior_gradient, pulls, variances
+        twice = column_dots(offsets, prior_gradient)
+        del offsets
+        images = self.operator.apply(points)
+        forms = None if self.covariance is None else self.covariance.forms(points, points)
+
+        def of_rows(rows: slice) -> FloatArray:
+            """Turns the two products into those weights, in place."""
+            residuals, noise = self.data[rows, None] - images[rows], self.noise_variance[rows, None]
+            variances = noise if forms is None else noise + forms[rows]
+            pulls = residuals / variances
+            np.negative(pulls, out=images[rows])
+            if forms is None:
+                return column_dots(residuals, pulls)
+            forms[rows] = 1 / variances - np.square(pulls)
+            return column_dots(residuals, pulls) + np.log(variances / noise).sum(axis=0)
+
+        twice += np.sum(by_slabs(of_rows, images), axis=0)
+        return twice / 2, prior_gradient, images, forms
 
     def precision(self, row_weights: FloatArray) -> Form:
         """Q + sum_m w_m A_m A_m'."""

@@ -96,3 +96,10 @@ def is_huge(rows: int) -> bool:
 def map_blocks(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
     """For parts that each work on blocks with this many rows."""
     return list(map(function, items)) if is_huge(rows) else thread_map(function, items)
+
+
+def shifted(block: FloatArray, vector: FloatArray) -> FloatArray:
+    """Each column plus `vector`."""
+    total = aligned_like(block)
+    by_slabs(lambda rows: np.add(block[rows], vector[rows, None], out=total[rows]), block)
+    return total
