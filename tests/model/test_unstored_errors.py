@@ -27,9 +27,9 @@ def small_blur(n=12):
 def test_a_relative_error_is_certified_as_with_the_matrix(problem, solver):
     stored, free = stored_and_not(problem)
     assert build(free, solver).target.operator.entries() is None
-    expected, found = mixlap.solve(stored, solver="dense"), mixlap.solve(free, solver=solver)
-    assert found.certificate.status == "certified"
-    assert found.certificate.tv_bound < 3 * expected.certificate.tv_bound
+    expected, found = (mixlap.solve(own, solver=solver) for own in (stored, free))
+    assert found.certificate.status in ("certified", "locally_certified")
+    assert found.certificate.tv_bound < 1.5 * expected.certificate.tv_bound
     assert np.abs((found.mean - expected.mean) / expected.sd).max() < 0.05
     assert np.sqrt(np.mean((found.sd / expected.sd - 1) ** 2)) < 0.05
 

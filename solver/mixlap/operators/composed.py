@@ -11,6 +11,7 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray, Matrix
 from mixlap.operators.base import Operator
+from mixlap.operators.blocks import scale_rows
 from mixlap.operators.stored import stored_operator
 
 
@@ -20,16 +21,22 @@ class ColumnScaled(Operator):
     def __init__(self, inner: Operator, scales: FloatArray) -> None:
         self.shape = inner.shape
         self._inner, self._scales = inner, scales
+        self.inexactness = inner.inexactness
 
     @property
     def work(self) -> int:
         return self._inner.work
 
     def apply(self, block: FloatArray, /) -> FloatArray:
-        return self._inner.apply(self._scales.astype(block.dtype)[:, None] * block)
+        return self._inner.apply(scale_rows(self._scales, block))
 
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray:
-        return self._scales.astype(block.dtype)[:, None] * self._inner.apply_adjoint(block)
+        product = self._inner.apply_adjoint(block)
+        return scale_rows(self._scales, product, product)
+
+    def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
+        product = self._inner.normal(weights, scale_rows(self._scales, block))
+        return scale_rows(self._scales, product, product)
 
     def entries(self) -> Matrix | None:
         entries = self._inner.entries()
