@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pyamg
 from scipy import sparse
 
 from mixlap.arrays import FloatArray
 from mixlap.linalg.forms import Form
-from mixlap.operators.sparse import SparseOperator
+from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
 
 _COARSEST = 200
 # The two steps of a Chebyshev smoother for the spectrum [1/6, 1] of l1-Jacobi.
@@ -35,8 +37,9 @@ class Multigrid:
         # On an operator block, which has no data term, only a W-cycle's steps do not grow with the grid.
         self._is_w_cycle = not form.terms
         matrices = [sparse.csr_array(level.A) for level in hierarchy.levels]
-        self._levels = [(SparseOperator(level), _inverse_row_sums(level)) for level in matrices]
-        self._prolongations = [SparseOperator(sparse.csr_array(level.P)) for level in hierarchy.levels[:-1]]
+        operator = partial(SparseOperator, compiled=matrices[0].nnz >= KERNEL_FROM_ENTRIES)
+        self._levels = [(operator(level), operator(_smoother(level))) for level in matrices]
+        self._prolongations = [operator(sparse.csr_array(level.P)) for level in hierarchy.levels[:-1]]
         # Aggregation stops early on a nearly diagonal matrix, which smoothing alone then solves.
         self._coarsest = (
             _scaled_inverse(matrices[-1].toarray()) if matrices[-1].shape[0] <= _COARSEST else None
@@ -46,27 +49,29 @@ class Multigrid:
         is_last = depth == len(self._prolongations)
         if is_last and self._coarsest is not None:
             return (self._coarsest @ block).astype(block.dtype)
-        matrix, inverse_sums = self._levels[depth]
-        scales = inverse_sums.astype(block.dtype)
-        first, second = _SMOOTHING_STEPS
-        solution = first * scales * block
-        solution += second * scales * (block - matrix.apply(solution))
+        matrix, smoother = self._levels[depth]
+        solution = smoother.apply(block)
         if not is_last:
             prolongation = self._prolongations[depth]
-            coarse = prolongation.apply_adjoint(block - matrix.apply(solution))
+            coarse = prolongation.apply_adjoint(_residual(matrix, solution, block))
             correction = self(coarse, depth + 1)
             if self._is_w_cycle and depth + 1 < len(self._prolongations):
-                correction += self(coarse - self._levels[depth + 1][0].apply(correction), depth + 1)
+                correction += self(_residual(self._levels[depth + 1][0], correction, coarse), depth + 1)
             solution += prolongation.apply(correction)
-        for step in (second, first):
-            solution += step * scales * (block - matrix.apply(solution))
+        solution += smoother.apply(_residual(matrix, solution, block))
         return solution
 
 
-def _inverse_row_sums(matrix: sparse.csr_array) -> FloatArray:
-    """The l1-Jacobi smoother, which keeps the cycle positive definite for any such matrix."""
-    sums = abs(matrix).sum(axis=1)
-    return np.divide(1, sums, out=np.zeros_like(sums), where=sums > 0)[:, None]
+def _residual(matrix: SparseOperator, solution: FloatArray, block: FloatArray) -> FloatArray:
+    image = matrix.apply(solution)
+    return np.subtract(block, image, out=image)
+
+
+def _smoother(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Both steps of l1-Jacobi as one matrix. They keep the cycle positive definite for any such matrix."""
+    sums, (first, second) = abs(matrix).sum(axis=1), _SMOOTHING_STEPS
+    scales = sparse.diags_array(np.divide(1, sums, out=np.zeros_like(sums), where=sums > 0), format="csr")
+    return sparse.csr_array((first + second) * scales - first * second * (scales @ matrix @ scales))
 
 
 def _scaled_inverse(matrix: FloatArray) -> FloatArray:
