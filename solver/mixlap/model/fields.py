@@ -18,7 +18,7 @@ from mixlap.errors import InvalidProblem
 from mixlap.progress import tick
 from mixlap.spec.fields import Field, KernelPrior, MaternPrior, neighbour_count
 
-_SLAB_NUMBERS = 2**21
+_SLAB_NUMBERS, _SLAB_ROWS = 2**21, 32
 # Distances that agree to this many digits are ties, whatever the units' rounding.
 _DIGITS = 9
 
@@ -109,9 +109,13 @@ class FieldRoots:
         return (1 - self._field.nugget) * correlation(self._field, distances)
 
     def _all_correlations(self, places: FloatArray) -> FloatArray:
-        from scipy.spatial import distance
+        """Only the upper triangle is complete. It is made in slabs that stay in the cache."""
+        from scipy.spatial.distance import cdist
 
-        matrix = distance.squareform(self._between(distance.pdist(places)))
+        matrix = np.zeros((len(places), len(places)))
+        for start in range(0, len(places), _SLAB_ROWS):
+            stop = start + _SLAB_ROWS
+            matrix[start:stop, :stop] = self._between(cdist(places[start:stop], places[:stop]))
         np.fill_diagonal(matrix, 1)
         return matrix.T
 

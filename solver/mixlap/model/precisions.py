@@ -9,10 +9,12 @@ from functools import reduce
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from mixlap.arrays import FloatArray, Matrix
 from mixlap.errors import InvalidProblem
 from mixlap.operators.base import EPS
+from mixlap.operators.grams import mirrored
 from mixlap.spec.fields import Field, neighbour_count
 from mixlap.spec.priors import BasisPrior, DifferencePrior, GaussianPrior, Prior, SmoothnessPrior
 
@@ -51,7 +53,7 @@ def precision_of(prior: Prior, unknowns: int) -> Precision:
         root = roots.at(prior.length) / prior.sd
         # No correlation is negative, so the largest row sum bounds the covariance's norm.
         spread = float(roots.covariance_times(root, np.ones((unknowns, 1))).max())
-        built = from_root(root, float(2 * np.log(root.diagonal()).sum()))
+        built = from_root(root, float(2 * np.log(root.diagonal()).sum()), is_upper=True)
         return replace(built, rounding=EPS * spread * _norm(built.matrix))
     assert isinstance(prior, GaussianPrior) and not prior.learn_strength
     if sparse.issparse(prior.precision):
@@ -70,8 +72,14 @@ def caveat(prior: Prior, unknowns: int) -> str:
     return ""
 
 
-def from_root(root: Matrix, log_determinant: float | None, nullity: int = 0) -> Precision:
-    matrix, size = root @ root.T, root.shape[0]
+def from_root(
+    root: Matrix, log_determinant: float | None, nullity: int = 0, *, is_upper: bool = False
+) -> Precision:
+    """`is_upper` says that a dense root is upper triangular."""
+    size = root.shape[0]
+    matrix = (
+        mirrored(lapack.dlauum(root)[0].T) if is_upper and isinstance(root, np.ndarray) else root @ root.T
+    )
     if isinstance(matrix, np.ndarray):
         # Far faster than SciPy's conversion, which looks for zeros.
         columns = np.arange(size, dtype=np.int32)
