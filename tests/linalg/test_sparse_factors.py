@@ -18,6 +18,7 @@ from mixlap.linalg.panels import Panels
 from mixlap.linalg.solver import NotDefinite
 from mixlap.linalg.structure import Structure
 from mixlap.model.prior import PriorTerm
+from mixlap.operators.sparse import SparseOperator
 from mixlap.progress import Monitor
 
 
@@ -119,6 +120,14 @@ def test_an_irregular_graph_goes_to_cholmod_or_else_to_multigrid(needs_cholmod, 
     assert planner.factor_plan(prior.matrix, prior, 2e6, np.inf).solver == "cholmod"
     monkeypatch.setattr(cholmod, "is_installed", lambda: False)
     assert planner.factor_plan(prior.matrix, prior, 2e6, np.inf) is None
+
+
+@pytest.mark.parametrize(("noise_sd", "expected"), [(0.003, "sparse"), (0.1, "cg")])
+def test_a_wide_blur_is_factored_where_sharp_data_would_slow_cg(noise_sd, expected):
+    line = sparse.diags_array([1 / 7] * 7, offsets=range(7), shape=(194, 200))
+    blur = SparseOperator(sparse.csr_array(sparse.kron(line, line, format="csr")))
+    prior = PriorTerm(mixlap.SmoothnessPrior((200, 200), strength=3), 200**2)
+    assert planner.choose(blur, prior, "auto", 0.05, weights=np.full(194**2, noise_sd**-2)).solver == expected
 
 
 @pytest.mark.parametrize("kind", PRIORS)

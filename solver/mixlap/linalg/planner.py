@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from mixlap.arrays import FloatArray
 from mixlap.errors import SolverUnavailable, TooLarge
 from mixlap.linalg import cholmod
 from mixlap.linalg.cg import ConjugateGradients
@@ -24,12 +25,19 @@ MAX_DENSE_UNKNOWNS = 16_384
 # Direct solvers need entries, which a matrix-free operator gives up one column at a time.
 MAX_PROBED_ENTRIES = 200_000_000
 MAX_FACTOR_ENTRIES = 400_000_000
-# Dense multiplications that take about as long as starting the iterative path.
+# All work is counted in the BLAS multiplications that would take as long.
+# Starting the iterative path, or the sparse one.
 _DENSE_WORK = 2e10
-# A'A counts as sparse where rows hold about this many entries or fewer.
-_SHORT_ROW = 32
-# BLAS multiplications that take as long as one draw by CG does, for each stored entry.
-_DRAW_WORK = 300
+# A'A counts as sparse where rows hold about this many entries or fewer, and may be factored up to the second.
+_SHORT_ROW, _FACTORED_ROW = 32, 160
+# One draw by CG, for each stored entry; and the entries that an unknown counts as, for its vector work.
+_DRAW_WORK, _UNKNOWN_ENTRIES = 100, 60
+# For an exact and an uncertain operator: sparse factorisations, the solves' work for each entry of a factor,
+# the factors that are held at once, and the fewest draws by CG.
+_NEEDS = {True: (2.6, 200, 1, 200), False: (9, 7000, 3, 300)}
+# One multiplication in SciPy's sparse product of local rows.
+_GRAM_WORK = 40
+_USUAL_CONTRAST = 40
 _DENSE_BLOCK = 1500
 # A factor with more than this many times the block's entries is slower to solve with than multigrid.
 _BLOCK_FILL = 150
@@ -65,8 +73,15 @@ class Plan:
         return ConjugateGradients(form, jacobi if form.base.grid is None else CosinePreconditioner)
 
 
-def choose(operator: Operator, prior: Base, asked: str, tolerance: float, is_exact: bool = True) -> Plan:
-    """The plan for precisions of the shape Q + A'WA."""
+def choose(
+    operator: Operator,
+    prior: Base,
+    asked: str,
+    tolerance: float,
+    is_exact: bool = True,
+    weights: FloatArray | None = None,
+) -> Plan:
+    """The plan for precisions of the shape Q + A'WA, with `weights` the noise's precisions."""
     columns = operator.shape[1]
     entries = operator.entries()
     rows = entries if isinstance(entries, sparse.csr_array) else None
@@ -74,24 +89,32 @@ def choose(operator: Operator, prior: Base, asked: str, tolerance: float, is_exa
     if asked != "auto":
         _require_possible(asked, operator)
         return Plan(asked, f"The {asked} solver was asked for.", short_rows)
-    draws = min(max(0.5 / tolerance**2, 200), columns)
-    work = 2 * operator.work + prior.operator.work
-    budget = _DENSE_WORK + _DRAW_WORK * draws * work
+    factorisations, solves, held, least_draws = _NEEDS[is_exact]
+    draws = min(max(0.5 / tolerance**2, least_draws), columns)
+    iterating = _DRAW_WORK * draws * (2 * operator.work + prior.operator.work + _UNKNOWN_ENTRIES * columns)
     assembly = (
         operator.work_if_dense
         if rows is None
         else min(operator.work_if_dense, SPARSE_GRAM_COST * gram_work(rows))
     )
     # An uncertain operator needs many factors, for its fit and its proofs, but hardly more draws.
-    dense_work = (assembly + columns**3) * (1 if is_exact else 4)
-    if _fits_dense(operator) and dense_work <= (_DENSE_WORK if short_rows else budget / 2):
-        return Plan("dense", f"Dense Cholesky, since {columns:,} unknowns are few at this tolerance.")
-    if rows is not None and short_rows:
-        pattern = prior.matrix
-        if gram_work(rows) > rows.nnz:
-            pattern = abs(pattern) + sparse_gram(abs(rows), np.ones(rows.shape[0]))
-        if plan := factor_plan(pattern, prior, MAX_FACTOR_ENTRIES, budget / 2):
-            return plan
+    dense_work = (assembly + columns**3) * (1 if is_exact else 4) if _fits_dense(operator) else np.inf
+    dense = Plan("dense", f"Dense Cholesky, since {columns:,} unknowns are few at this tolerance.")
+    if dense_work <= _DENSE_WORK:
+        return dense
+    if rows is not None and gram_work(rows) <= _FACTORED_ROW * max(rows.nnz, columns):
+        hardness = _hardness(rows, prior, weights) if is_exact and weights is not None else 1.0
+        budget = min(hardness * iterating, dense_work) / factorisations - _GRAM_WORK * gram_work(rows)
+        if _least_factor_work(rows, prior) <= budget:
+            pattern = prior.matrix
+            if gram_work(rows) > rows.nnz:
+                pattern = abs(pattern) + sparse_gram(abs(rows), np.ones(rows.shape[0]))
+            if plan := factor_plan(
+                pattern, prior, MAX_FACTOR_ENTRIES / held, budget, solves / factorisations
+            ):
+                return plan
+    if dense_work <= _DENSE_WORK / 2 + iterating:
+        return dense
     is_coupled = prior.matrix.nnz > columns
     if is_coupled and rows is not None and (rows.nnz <= 2 * rows.shape[0] or (short_rows and not prior.grid)):
         return Plan("amg", "CG with algebraic multigrid, since the data and the prior are both local.", True)
@@ -115,16 +138,42 @@ def choose_for_block(block: Base, asked: str) -> Plan:
 
 
 def factor_plan(
-    pattern: sparse.csr_array, owner: Base, entries: float, multiplications: float
+    pattern: sparse.csr_array, owner: Base, entries: float, work: float, entry_work: float = 0.0
 ) -> Plan | None:
-    """The sparse factorisation that suits this pattern, if it stays within these limits."""
+    """The sparse factorisation that suits this pattern, if it stays within these limits.
+
+    Its work includes `entry_work` for each of its entries.
+    """
     structure, is_dissected = cholmod.best_structure(pattern, owner)
-    if structure.entries > entries or structure.multiplications > multiplications:
+    if structure.entries > entries or structure.work + entry_work * structure.entries > work:
         return None
     size = f"{structure.entries:,} entries"
     if is_dissected:
         return Plan("sparse", f"Sparse Cholesky, since nested dissection leaves a factor of {size}.")
     return Plan("cholmod", f"CHOLMOD, since the graph is irregular and its factor has at most {size}.")
+
+
+def _hardness(rows: sparse.csr_array, prior: Base, weights: FloatArray) -> float:
+    """CG's cost on a blur, against the usual. It grows as the data outweigh the prior."""
+    if prior.grid is None or rows.nnz <= 2 * rows.shape[0]:
+        return 1.0
+    seen = np.repeat(weights, np.diff(rows.indptr)) @ np.square(rows.data)
+    return float(np.clip(seen / prior.matrix.diagonal().sum() / _USUAL_CONTRAST, 0.3, 4))
+
+
+def _least_factor_work(rows: sparse.csr_array, prior: Base) -> float:
+    """A low guess from a few columns of A'A, which spares forming it where it has no chance."""
+    size = rows.shape[1]
+    picks = np.zeros((size, 3))
+    picks[np.random.default_rng(0).integers(size, size=3), range(3)] = 1
+    degree = float(np.median(np.count_nonzero(rows.T @ (rows @ picks), axis=0)))
+    if degree > size / 8:
+        # The factor would be full.
+        return np.inf
+    if prior.grid is None or len(prior.grid) < 2:
+        return size * degree**2 / 8
+    # Nested dissection of a square, or a band along a strip.
+    return min(0.4 * (size * degree) ** 1.5, size * degree * (size / max(prior.grid)) ** 2 / 8)
 
 
 def wants_entries(size: int, asked: str) -> bool:

@@ -21,6 +21,8 @@ Ordering = Callable[[sparse.csr_array], IntArray]
 
 # A front takes about as long as its multiplications, this many more for each of its entries, and a call.
 _ENTRY_WORK, _CALL_WORK = 20, 30_000
+# Over all fronts, those two come to about this much for each entry of the factor.
+_FILL_WORK = 150
 _THREADS_FROM_ENTRIES = 200_000
 # A 2-D mesh in a good order stays below these, for each stored entry of the matrix.
 _MESH_FILL, _MESH_WORK = 15, 10_000
@@ -94,6 +96,11 @@ class Structure:
         self.panel_sizes = self.widths * (self.widths + self.rests)
         self.offsets = _starts(self.panel_sizes)
         self._schedules: dict[int, Schedule] = {}
+
+    @property
+    def work(self) -> float:
+        """The BLAS multiplications that take as long as a factorisation."""
+        return self.multiplications + _FILL_WORK * self.entries
 
     @property
     def is_thin(self) -> bool:
