@@ -11,21 +11,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidProblem
 from mixlap.estimators.lanczos import log_brackets
+from mixlap.estimators.probing import MOST_PROBES, block_width, growth, reach, signs
 from mixlap.executor import spread_map
 from mixlap.linalg.preconditioners import root_of
 from mixlap.linalg.solver import Factor, Solver
-from mixlap.operators.base import BLOCK_WIDTH
 from mixlap.posterior.report import Grounds
 from mixlap.progress import Monitor
 
-MOST_PROBES = 4096
-# From this size a probe is costly, and a sum of so many terms that a few probes give its spread.
-_LARGE, _NARROW_WIDTH = 2**16, 8
 _SINGLE_FROM = 2**12
 # The share of the accuracy that each quadrature may use.
 _QUADRATURE_SHARE = 0.1
@@ -126,7 +122,7 @@ class CommonProbes:
         self._reference, self._root = Quadratures(reference), root_of(reference)
         self._accuracy, self._confidence, self._monitor = accuracy, confidence, monitor or Monitor()
         self._seed, self._size = int(generator.integers(2**63)), reference.form.size
-        self.width = _NARROW_WIDTH if self._size >= _LARGE else BLOCK_WIDTH
+        self.width = block_width(self._size)
 
     def whole(self, count: int) -> LogDeterminant:
         """The reference's own log determinant."""
@@ -164,9 +160,8 @@ class CommonProbes:
             worst = max((each.error for each in found if each.samples.size), default=0.0)
             if not worst or count >= most or (enough(found) if enough else worst <= self._accuracy):
                 return found
-            # Long strides leave few chances to stop on a spread that is low by luck.
-            growth = 2.0 if enough else min(max(1.1 * (worst / self._accuracy) ** 2, 1.5), 4.0)
-            count = min(self.width * math.ceil(growth * count / self.width), most)
+            factor = 2.0 if enough else growth(worst / self._accuracy)
+            count = min(self.width * math.ceil(factor * count / self.width), most)
 
     def _brackets(self, kept: Quadratures, count: int) -> FloatArray:
         solver, blocks = kept.solver, math.ceil(count / self.width)
@@ -179,7 +174,9 @@ class CommonProbes:
             def bracket(index: int) -> FloatArray:
                 gap = _QUADRATURE_SHARE * self._accuracy
                 found = log_brackets(
-                    lambda block: self._whitened(solver, block), self._signs(index, kind), gap
+                    lambda block: self._whitened(solver, block),
+                    signs(self._seed, index, self._size, kind),
+                    gap,
                 )
                 return (
                     found[[0, 1, 1]] + self._root.log_determinant + np.array([[-rounding], [0], [rounding]])
@@ -197,12 +194,6 @@ class CommonProbes:
         self._monitor.tick()
         return self._root.whiten(solver.form.apply(self._root.colour(block)))
 
-    def _signs(self, index: int, kind: type[np.floating]) -> FloatArray:
-        bits = np.random.default_rng([self._seed, index]).integers(
-            2, size=(self._size, self.width), dtype=np.int8
-        )
-        return (2 * bits - 1).astype(kind)
-
     def _precision(self, solver: Solver) -> tuple[type[np.floating], float]:
         """float32 where a trial product shows that its rounding, summed over all rows, does not matter."""
         if self._size >= _SINGLE_FROM and not isinstance(self._root, Factor):
@@ -216,16 +207,11 @@ class CommonProbes:
         return np.float64, 1e-12 * self._size
 
     def _estimate(self, brackets: FloatArray) -> LogDeterminant:
-        samples = brackets[1]
-        count, value, spread = len(samples), float(samples.mean()), float(samples.std(ddof=1))
-        t = -special.stdtrit(count - 1, (1 - self._confidence) / 2)
-        # A matrix of low rank gives skewed samples. This is the next term of Edgeworth's expansion.
-        skewness = abs(np.mean(((samples - value) / spread) ** 3)) if spread else 0.0
-        reach = spread / math.sqrt(count) * (t + skewness * (2 * t**2 + 1) / (6 * math.sqrt(count)))
+        samples, noise = brackets[1], reach(brackets[1], self._confidence)
         return LogDeterminant(
-            value=value,
-            lower=float(brackets[0].mean() - reach),
-            upper=float(brackets[2].mean() + reach),
+            value=float(samples.mean()),
+            lower=float(brackets[0].mean() - noise),
+            upper=float(brackets[2].mean() + noise),
             grounds=Grounds.ESTIMATED,
             samples=samples,
         )
