@@ -21,12 +21,15 @@ import pytest
 import scipy.stats  # noqa: F401 (loaded once, before forking)
 
 ROOT = Path(__file__).resolve().parents[1]
-REGION, CURVATURE, ENVELOPE = (
-    f"tests/certificate/test_{n}_terms.py" for n in ("region", "curvature", "envelope")
+REGION, CURVATURE, ENVELOPE, HOLD = (
+    f"tests/certificate/test_{n}_terms.py" for n in ("region", "curvature", "envelope", "hold")
 )
 # For each module: its tests, and its functions that carry the proof.
 PROOFS = {
-    "certificate/region": ([REGION], "constraint_count around variance_range scaled"),
+    "certificate/region": (
+        [REGION, ENVELOPE],
+        "prior_gradient prior_misfit gradient residuals_at constraint_count around variance_range scaled",
+    ),
     "certificate/spreads": ([REGION], "proved_spreads with_sharp_tops with_draws"),
     "certificate/bracket": ([REGION], "__init__ _deficit _excess"),
     "certificate/curvature": (
@@ -36,14 +39,23 @@ PROOFS = {
     ),
     "certificate/local": ([CURVATURE, REGION], "gaps _for_this_count limits _spreads_and_leverage"),
     "certificate/minorant": ([ENVELOPE], "minorant mean_square_overshoot"),
-    "certificate/envelope": ([ENVELOPE], "normaliser_level shrink cut _widening _log_volume_ratio"),
+    "certificate/holds": (
+        [HOLD],
+        "scaled __init__ prove at drained sway_of sway widening _shares dominance atom_ceiling _mixed_floor",
+    ),
+    "certificate/envelope": (
+        [ENVELOPE],
+        "plain eased carried _solved_centre _gradient_norm _imbalance _volume _volume_of_prior",
+    ),
+    "certificate/cut": ([ENVELOPE], "normaliser_level shrink cut"),
+    "certificate/closing": ([HOLD], "carried_curvature fresh_curvature"),
     "certificate/theorem": ([CURVATURE], "laplace_distance"),
     "certificate/verdict/proved": ([CURVATURE], "bounded"),
     "posterior/intervals": ([CURVATURE], "_guaranteed_reach _two_sided"),
 }
 ROUNDING = ("rounding", "allowance", "ROUNDING", "_SPARE_WIDTH", "1e-12", "1e-8", "1e-6", "spacing")
 # How far to solve, and a test for overflow.
-NO_TERMS = ("tight.solve", "math.isfinite")
+NO_TERMS = ("solver.solve", "accuracy =", "math.isfinite")
 
 
 def breaks(source, names):

@@ -112,7 +112,8 @@ def minorant(o, lim, easing=None):
     R = K = KY = np.zeros_like(hi)
     if easing is not None:
         s1, R = np.minimum(o.s0 + easing.allowances, hi), easing.knees
-        s2, K = 2 * hi - s1, np.where(hi > s1, 2 * (R / s1) ** 2, 0)
+        s2 = s1 + easing.stretch * (hi - s1)
+        K = (R / s1) ** 2 * np.divide(s2 - s1, s2 - hi, out=np.zeros_like(hi), where=hi > s1)
         KY = K / easing.allowances
     drain = np.tensordot(K, o.C, 1) + gram(o.c, KY)
 
@@ -128,7 +129,17 @@ def minorant(o, lim, easing=None):
     slope_at_center = np.array([quadratic(o.m + 1e-30j * e).imag / 1e-30 for e in np.eye(len(o.m))])
     shift = -np.linalg.solve(G, slope_at_center)
     return SimpleNamespace(
-        value=value, quadratic=quadratic, G=G, shift=shift, drain=drain, s1=s1, s2=s2, R=R, K=K, KY=KY
+        value=value,
+        quadratic=quadratic,
+        slope=slope,
+        G=G,
+        shift=shift,
+        drain=drain,
+        s1=s1,
+        s2=s2,
+        R=R,
+        K=K,
+        KY=KY,
     )
 
 

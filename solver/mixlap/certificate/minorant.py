@@ -15,10 +15,14 @@ from mixlap.linalg.forms import Form
 
 @dataclass(frozen=True, eq=False)
 class Easing:
-    """Row m keeps the weight 1 / near_m up to the residual knees_m, where near_m = s_m(m) + allowances_m."""
+    """Row m keeps the weight 1 / near_m up to the residual knees_m, where near_m = s_m(m) + allowances_m.
+
+    Beyond the knee its variance is `stretch` times as far above near_m as the region's largest.
+    """
 
     allowances: FloatArray
     knees: FloatArray
+    stretch: float = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +34,16 @@ class Minorant:
     """
 
     energy: float  # of the quadratic, at the centre
-    gradient: FloatArray
+    slopes: FloatArray  # of the chords of log s
     weights: FloatArray
     least_weights: FloatArray
     knees: FloatArray
     offset_drain: FloatArray
     direction_drain: FloatArray
+
+    def gradient(self, anchor: Anchor) -> FloatArray:
+        """Of the quadratic, at the centre."""
+        return anchor.gradient(self.weights, self.slopes)
 
     def drain(self, anchor: Anchor) -> Form:
         atoms = anchor.covariance.atom_form(anchor.target.prior, anchor.covariance.summed(self.offset_drain))
@@ -44,7 +52,6 @@ class Minorant:
 
 def minorant(anchor: Anchor, limits: Limits, easing: Easing | None = None) -> Minorant:
     """Without `easing`, every row takes its largest variance, and the minorant is a quadratic."""
-    target, center = anchor.target, anchor.center
     least, most = limits.variance_range(anchor)
     top = anchor.variances + limits.rises
     # The chord of log, which lies below it between the two ends.
@@ -54,19 +61,15 @@ def minorant(anchor: Anchor, limits: Limits, easing: Easing | None = None) -> Mi
     near = far = most
     if easing is not None:
         near, knees = np.minimum(anchor.variances + easing.allowances, most), easing.knees
-        far = 2 * most - near
-        offset_drain = np.where(most > near, 2 * (knees / near) ** 2, 0)
+        far = near + easing.stretch * (most - near)
+        offset_drain = np.where(most > near, easing.stretch / (easing.stretch - 1) * (knees / near) ** 2, 0)
         # An allowance is zero only where c_m is.
         direction_drain = np.divide(
             offset_drain, easing.allowances, out=np.zeros_like(most), where=easing.allowances > 0
         )
-    offset = center - target.prior.mean
-    prior_gradient = target.prior.operator.times(offset)
-    logs = np.log(least / target.noise_variance) + slopes * (anchor.variances - least)
-    energy = float(np.sum(anchor.residuals**2 / near + logs) + offset @ prior_gradient) / 2
-    gradient = prior_gradient - target.operator.adjoint_times(anchor.residuals / near)
-    gradient += anchor.covariance.combine(slopes[:, None], center[:, None])[:, 0]
-    return Minorant(energy, gradient, 1 / near, 1 / far, knees, offset_drain, direction_drain)
+    logs = np.log(least / anchor.target.noise_variance) + slopes * (anchor.variances - least)
+    energy = float(np.sum(anchor.residuals**2 / near + logs) + anchor.prior_misfit) / 2
+    return Minorant(energy, slopes, 1 / near, 1 / far, knees, offset_drain, direction_drain)
 
 
 def mean_square_overshoot(room: FloatArray, sds: FloatArray) -> FloatArray:

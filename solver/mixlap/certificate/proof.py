@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from mixlap.certificate.closing import may_close
 from mixlap.certificate.curvature import Distance, Local, with_tail
+from mixlap.certificate.holds import Holds, dominance
 from mixlap.certificate.local import Evidence, first_radius, prove_locally
 from mixlap.certificate.theorem import laplace_distance
 from mixlap.certificate.whole import bound_outside
@@ -14,9 +16,11 @@ from mixlap.posterior.report import Ellipsoid
 
 # A larger bound on total variation is not called a certificate.
 USEFUL_TV = 0.3
-# Below these, the whole posterior takes a few seconds at most: stored entries, and dense multiplications.
+# Below these, every kind of round takes a few seconds at most: stored entries, and dense multiplications.
 _CHEAP_ENTRIES = 1_200_000
 _CHEAP_DENSE_WORK = 2e10
+# Iterating on the prior alone is cheap where the operator costs this many times as much.
+_LIGHT_PRIOR = 30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,6 +41,7 @@ def is_useful(distance: Distance) -> bool:
 
 
 def tries_whole(space: Workspace) -> bool:
+    """Whether the whole posterior is tried by every means, and not only by those that cost little."""
     operator = space.target.operator
     if space.options.certificate == "whole":
         return True
@@ -79,11 +84,7 @@ def _by_curvature(evidence: Evidence) -> Proof | str:
         return f"the density is not proved log-concave within {evidence.least_radius:.1f} sds of the solution"
     if not is_useful(local.distance):
         return f"the bound on total variation is {local.distance.tv:.2g}, above {USEFUL_TV}"
-    whole = (
-        _extend(evidence, local)
-        if tries_whole(space)
-        else "it was not tried at this size (certificate 'whole' tries it)"
-    )
+    whole = _extend(evidence, local)
     if isinstance(whole, Proof):
         return whole
     return Proof(
@@ -98,7 +99,10 @@ def _by_curvature(evidence: Evidence) -> Proof | str:
 def _extend(evidence: Evidence, local: Local) -> Proof | str:
     """From the region to the whole posterior, which needs a nearly empty shell."""
     evidence.space.monitor.stage("bounding the mass elsewhere", 0.95)
-    for _ in range(3):
+    holds, is_thorough = Holds(evidence), tries_whole(evidence.space)
+    if not (is_thorough or (_has_cheap_prior(evidence.space) and may_close(evidence, holds))):
+        return "it was not tried at this size (certificate 'whole' tries it)"
+    for _ in range(3 if is_thorough else 1):
         if local.shell <= 100 * evidence.shell_goal:
             break
         wider = prove_locally(evidence, local.radius_for(evidence.shell_goal))
@@ -107,10 +111,19 @@ def _extend(evidence: Evidence, local: Local) -> Proof | str:
         local = wider
     if local.shell > 0.01:
         return "the curvature falls too fast to show that the region's boundary carries no mass"
-    tail = bound_outside(evidence, local)
+    tail = bound_outside(evidence, local, holds, is_thorough)
     if isinstance(tail, str):
-        return tail
+        return tail if is_thorough else f"{tail} (certificate 'whole' tries harder)"
     distance = with_tail(local.distance, tail)
     if not is_useful(distance):
         return f"its bound on total variation is {distance.tv:.2g}, above {USEFUL_TV}"
     return Proof(name="curvature", distance=distance, curvature=local.alpha, mass_outside=tail.mass)
+
+
+def _has_cheap_prior(space: Workspace) -> bool:
+    """Whether a floor under the prior costs little beside the rest of the solve."""
+    prior = space.target.prior
+    if dominance(prior).min() > 0:
+        return True
+    is_light = space.plan.is_direct or space.target.operator.work >= _LIGHT_PRIOR * prior.operator.work
+    return is_light and not prior.nullity

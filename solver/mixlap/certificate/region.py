@@ -10,6 +10,7 @@ import numpy as np
 from mixlap.arrays import FloatArray
 from mixlap.model.covariance import Directions, RowCovariance
 from mixlap.model.target import Target
+from mixlap.operators.base import EPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,31 @@ class Anchor:
     @cached_property
     def variances(self) -> FloatArray:
         return self.target.variances(self.center[:, None])[:, 0]
+
+    @cached_property
+    def operator_variances(self) -> FloatArray:
+        """At least m'C_m m, whatever the subtraction loses."""
+        return self.variances * (1 + 4 * EPS) - self.target.noise_variance
+
+    @cached_property
+    def prior_gradient(self) -> FloatArray:
+        return self.target.prior.operator.times(self.center - self.target.prior.mean)
+
+    @cached_property
+    def prior_misfit(self) -> float:
+        return max(float((self.center - self.target.prior.mean) @ self.prior_gradient), 0.0)
+
+    def weighted_directions(self, weights: FloatArray) -> FloatArray:
+        """sum_m weights_m c_m."""
+        return self.covariance.combine(weights[:, None], self.center[:, None])[:, 0]
+
+    def gradient(self, weights: FloatArray, slopes: FloatArray) -> FloatArray:
+        """Of the prior's energy plus sum_m (weights_m r_m**2 + slopes_m s_m) / 2."""
+        pull = self.target.operator.adjoint_times(weights * self.residuals)
+        return self.prior_gradient - pull + self.weighted_directions(slopes)
+
+    def residuals_at(self, shift: FloatArray | None) -> FloatArray:
+        return self.residuals if shift is None else self.residuals - self.target.operator.times(shift)
 
     @property
     def constraint_count(self) -> int:
@@ -78,12 +104,13 @@ class Limits:
     ) -> Limits:
         """Each quantity's typical value under N(m + shift, S), plus `radius` times its Lipschitz constant."""
         covariance, center, squares = anchor.covariance, anchor.center, anchor.variances**2
-        shift = np.zeros_like(center) if shift is None else shift
-        residuals = anchor.residuals - anchor.target.operator.times(shift)
-        linear, offsets, norms = covariance.forms(
-            np.column_stack([2 * center, shift, center + shift]),
-            np.column_stack([shift, shift, center + shift]),
-        ).T
+        residuals, zeros = anchor.residuals_at(shift), np.zeros_like(squares)
+        linear, offsets, norms = zeros, zeros, anchor.operator_variances
+        if shift is not None:
+            linear, offsets, norms = covariance.forms(
+                np.column_stack([2 * center, shift, center + shift]),
+                np.column_stack([shift, shift, center + shift]),
+            ).T
         swing, reach = 2 * radius * np.sqrt(spreads.directions), radius * np.sqrt(spreads.tops)
         if np.isfinite(spreads.gains).all():
             typical = covariance.summed((residuals**2 + spreads.rows) / squares)

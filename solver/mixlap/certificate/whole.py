@@ -1,70 +1,114 @@
-"""Bounds the posterior outside the local region."""
+"""Bounds the posterior outside the local region: the order of the rounds, cheapest first."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
-from mixlap.certificate.bracket import Bracket, bound_deviation
+from mixlap.certificate.closing import carried_curvature, fresh_curvature
 from mixlap.certificate.curvature import Local, Tail, convex_tail
-from mixlap.certificate.envelope import Round, normaliser_level, shrink
+from mixlap.certificate.cut import normaliser_level, shrink
+from mixlap.certificate.envelope import Envelope, Envelopes
+from mixlap.certificate.holds import Holds
 from mixlap.certificate.local import Evidence
 from mixlap.certificate.region import Limits
 from mixlap.errors import NotConverged
 from mixlap.linalg.solver import NotDefinite
 
-_MOST_ROUNDS = 60
+_MOST_ROUNDS = 80
 # A gap above this is mostly the rows' sum, which easing removes.
 _EASE_FROM_GAP = 80
-# Easing is tried once the rows' variances are within this factor, as a log, of the fit's.
-_EASE_FROM_WIDTH = 4.5
+# Widths are the mean log of the rows' largest variances over the fit's. Below these, easing is tried,
+# convexity is tried, and a plain round gains less than an eased one.
+_EASE_FROM_WIDTH, _CLOSE_FROM_WIDTH, _NARROW = 4.5, 1.5, 1.0
+# Floors that may be proved where the cost must stay below the rest of the solve's.
+_FEW_FLOORS = 4
+# Any curvature will do, but one below this adds to the bounds on sds.
+_AMPLE_CURVATURE = 0.2
 
 
-def bound_outside(evidence: Evidence, local: Local) -> Tail | str:
+def bound_outside(evidence: Evidence, local: Local, holds: Holds, is_thorough: bool) -> Tail | str:
     """The posterior's tail outside the local region, or the condition that failed."""
-    anchor, space = evidence.anchor, evidence.space
-    level, inner = normaliser_level(evidence, local), evidence.limits(local.radius)
-    limits, tail, width = Limits.whole_space(anchor), Tail(), math.inf
-    last: Round | None = None
+    rounds, envelopes, space = _Rounds(evidence, local), Envelopes(evidence, holds), evidence.space
+    if not rounds.advance(envelopes.plain):
+        return "the prior is not positive definite"
     for count in range(_MOST_ROUNDS):
-        last = _next_round(evidence, limits, level, last, width)
-        if last is None:
-            return (
-                "an envelope of the posterior was improper" if count else "the prior is not positive definite"
-            )
-        limits, tail = last.limits, tail + last.tail
-        least, most = limits.variance_range(anchor)
-        if not np.all(most >= least * (1 - 1e-12)):
-            return "the envelopes leave no room for the posterior near this solution"
-        width, previous = float(np.log(most / anchor.variances).mean()), width
-        stalled = not previous - width > 0.04 * min(width, 3)
         space.monitor.advance(1 - 0.8 ** (count + 1))
-        # Any curvature will do, so the proof is tried as soon as it looks safe, and once more at the end.
-        bracket = Bracket(anchor, evidence.fit, limits.hull(inner))
-        if bracket.is_valid and (stalled or width < 1.5):
-            deficit = bound_deviation(
-                space, evidence.fit, bracket.deficit, evidence.basis, 0.99 if stalled else 0.8
-            )
-            if deficit < 1:
-                rest = convex_tail(local, 1 - deficit)
-                return "too much mass lies near the region's boundary" if rest is None else tail + rest
-        if stalled:
+        if not rounds.has_room:
+            return "the envelopes leave no room for the posterior near this solution"
+        eases, is_close = rounds.wants_easing, rounds.width < _CLOSE_FROM_WIDTH
+        if eases:
+            if rounds.width < _NARROW and rounds.close(carried_curvature(evidence, holds, rounds.hull), 0.02):
+                break
+            if rounds.advance(envelopes.carried, 0.04 if is_close else 0.12):
+                continue
+        if rounds.close(0.0, 0.1):
             break
-    return "the density is not proved log-concave on the narrowest region that is proved to hold the mass"
+        if (
+            is_thorough
+            and is_close
+            and rounds.close(fresh_curvature(evidence, rounds.hull, _AMPLE_CURVATURE), 0.1)
+        ):
+            break
+        dearer: list[Callable[[Limits], Envelope | None]] = [envelopes.plain]
+        if is_thorough and eases:
+            dearer.insert(rounds.width >= _NARROW, envelopes.eased)
+        elif not is_thorough and (rounds.width < _NARROW or len(holds.proved) >= _FEW_FLOORS):
+            dearer = []
+        if not any(rounds.advance(build) for build in dearer):
+            if is_thorough or is_close:
+                rounds.close(fresh_curvature(evidence, rounds.hull, 0.01), 0.1)
+            break
+    return rounds.outcome
 
 
-def _next_round(
-    evidence: Evidence, limits: Limits, level: float, last: Round | None, width: float
-) -> Round | None:
-    start = None if last is None else last.floor.directions
-    if last is not None and (last.is_eased or last.gap > _EASE_FROM_GAP) and width < _EASE_FROM_WIDTH:
+class _Rounds:
+    """`limits` hold all the mass but `tail`. `outcome` is the best bound so far, or why there is none."""
+
+    def __init__(self, evidence: Evidence, local: Local) -> None:
+        self._evidence, self._local, self._level = evidence, local, normaliser_level(evidence, local)
+        self._inner = evidence.limits(local.radius)
+        self.limits, self.tail, self.width = Limits.whole_space(evidence.anchor), Tail(), math.inf
+        self.has_room, self.wants_easing = True, False
+        self.outcome: Tail | str = (
+            "the density is not proved log-concave on the narrowest region that is proved to hold the mass"
+        )
+
+    @property
+    def hull(self) -> Limits:
+        return self.limits.hull(self._inner)
+
+    def advance(self, build: Callable[[Limits], Envelope | None], least_gain: float = 0.04) -> bool:
+        """Cuts by one more envelope, and says whether the width fell by this share."""
+        anchor, found = self._evidence.anchor, None
         with suppress(NotDefinite, NotConverged):
-            eased = shrink(evidence, limits, level, start, eased=True)
-            # An eased envelope is wider, so the first must gain more than a plain round would.
-            if eased is not None and (last.is_eased or eased.gap < last.gap / 4):
-                return eased
-    with suppress(NotDefinite, NotConverged):
-        return shrink(evidence, limits, level, start, eased=False)
-    return None
+            if (envelope := build(self.limits)) is not None:
+                found = shrink(self._evidence, self.limits, self._level, envelope)
+        if found is None:
+            return False
+        self.limits, self.tail = found.limits, self.tail + found.tail
+        least, most = self.limits.variance_range(anchor)
+        self.has_room = bool(np.all(most >= least * (1 - 1e-12)))
+        if not self.has_room:
+            return True
+        self.width, previous = float(np.log(most / anchor.variances).mean()), self.width
+        self.wants_easing = (found.is_eased or found.gap > _EASE_FROM_GAP) and self.width < _EASE_FROM_WIDTH
+        return previous - self.width > least_gain * min(self.width, 3)
+
+    def close(self, curvature: float, enough: float) -> bool:
+        """Takes a curvature proved on `hull`. Says whether it is ample, or the best tail's moment is within
+        the share `enough` of the tolerance."""
+        if curvature > 0:
+            rest = convex_tail(self._local, curvature)
+            if isinstance(self.outcome, str):
+                self.outcome = (
+                    "too much mass lies near the region's boundary" if rest is None else self.tail + rest
+                )
+            elif rest is not None:
+                self.outcome = min(self.outcome, self.tail + rest, key=lambda tail: tail.moment)
+        if isinstance(self.outcome, str):
+            return False
+        return curvature >= _AMPLE_CURVATURE or self.outcome.moment <= enough * self._evidence.space.tolerance
