@@ -12,6 +12,7 @@ from mixlap.errors import (
 )
 from mixlap.imaging import ct, deblur, traveltime
 from mixlap.io.results import load
+from mixlap.matrices import log_determinant, trace_of_inverse
 from mixlap.posterior.learned import Learned, LearnedValue
 from mixlap.posterior.report import Certificate, Status
 from mixlap.posterior.result import Marginals, Posterior
@@ -97,8 +98,10 @@ __all__ = [
     "deblur",
     "describe_regression",
     "load",
+    "log_determinant",
     "questions",
     "regress",
     "solve",
+    "trace_of_inverse",
     "traveltime",
 ]
