@@ -32,6 +32,7 @@ from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
 from mixlap.operators.stored import stored_operator
 from mixlap.progress import Monitor
 from mixlap.reuse import reused
+from mixlap.spec.declared import STORED_UP_TO
 from mixlap.spec.operators import MatrixFree
 from mixlap.spec.options import Options
 from mixlap.spec.priors import BasisPrior, GaussianPrior
@@ -48,6 +49,7 @@ from mixlap.spec.uncertainty import (
 _MOST_BLOCK_CONDITION = 1e11
 # The share of a cut direction's precision that the data may supply.
 _MOST_LEAK = 0.01
+_MOST_FACTORED_ROW = 125
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,17 +124,29 @@ def build(
 
 def plan_for(built: Built, options: Options) -> planner.Plan:
     target, asked, block = built.target, options.solver, built.block_plan
-    # Smoothed rows are dense, so the sparse solvers serve only the operator block.
-    plan = planner.choose(
-        target.operator,
-        target.prior,
-        "auto" if block and asked in ("sparse", "cholmod", "amg") else asked,
-        options.tolerance,
+    choose = partial(
+        planner.choose,
+        prior=target.prior,
+        # Smoothed rows are dense, so the sparse solvers serve only the operator block.
+        asked="auto" if block and asked in ("sparse", "cholmod", "amg") else asked,
+        tolerance=options.tolerance,
         is_exact=target.covariance is None,
+        weights=1 / target.noise_variance,
     )
+    # Only the matrix tells whether a sparse factor beats iteration, which is itself faster without one.
+    if asked == "auto" and _may_factor(target.operator):
+        plan = choose(_stored(target.operator))
+        if plan.is_direct:
+            return plan
+    plan = choose(target.operator)
     if block is None:
         return plan
     return replace(plan, reason=f"{plan.reason} For the operator block ({block.solver}): {block.reason}")
+
+
+def _may_factor(operator: Operator) -> bool:
+    most = min(STORED_UP_TO, _MOST_FACTORED_ROW * operator.shape[0])
+    return isinstance(operator, Formula) and operator.entry_bound <= most
 
 
 def _require_measured(target: Target) -> None:

@@ -44,6 +44,7 @@ class FourierConvolution(Formula):
         ones = np.ones(filled.size, np.float32)
         self._extend = sparse.csr_array((ones, (filled, cells[filled])), (cells.size, self.shape[1]))
         self._direct = DirectConvolution(description)
+        self.entry_bound = self._direct.entry_bound
         self.inexactness = 4 * EPS * math.log2(cells.size + 1)
 
     @property
@@ -59,7 +60,7 @@ class FourierConvolution(Formula):
     def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
         return self._direct.gram_bands(weights, distances)
 
-    def probe(self) -> sparse.csr_array:
+    def _matrix(self) -> sparse.csr_array:
         return self._direct.probe()
 
     def apply(self, block: FloatArray, /) -> FloatArray:

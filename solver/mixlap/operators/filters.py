@@ -14,7 +14,7 @@ from mixlap.arrays import FloatArray, IntArray
 from mixlap.executor import free_threads, thread_map
 from mixlap.operators.base import EPS
 from mixlap.operators.blocks import aligned, padded
-from mixlap.operators.formula import Formula, require_storable
+from mixlap.operators.formula import Formula
 from mixlap.spec.declared import EDGES, Convolution
 
 # A sum of shifted lines does this many multiplications in the time of one with a sparse matrix.
@@ -39,6 +39,7 @@ class DirectConvolution(Formula):
         self._axes = tuple(zip(cells, rows, taps, margins, edges, strict=True))
         factors = _factors(np.flip(description.kernel).reshape(taps))
         self._is_separable, self._factors = len(factors) == 2, [np.pad(factor, (0, 1)) for factor in factors]
+        self.entry_bound = description.kernel.size * self.shape[0]
         self.terms = sum(int(np.count_nonzero(factor)) for factor in factors)
         # Rounding in a long sum of equal terms does not cancel, and the factors are rounded too.
         self.inexactness = EPS * (self.terms / 4 + _SEPARABLE_ROUNDING)
@@ -52,8 +53,7 @@ class DirectConvolution(Formula):
         twin._is_squared = True
         return None if self._is_squared else twin
 
-    def probe(self) -> sparse.csr_array:
-        require_storable(self._description.kernel.size * self.shape[0])
+    def _matrix(self) -> sparse.csr_array:
         return convolution_matrix(self._description).power(1 + self._is_squared)
 
     def apply(self, block: FloatArray, /) -> FloatArray:
@@ -171,7 +171,7 @@ def _three(sides: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _flat(array: FloatArray) -> FloatArray:
-    return np.require(array, requirements="CW").ravel()
+    return np.require(array, requirements=["C", "W"]).ravel()
 
 
 def convolution_matrix(description: Convolution) -> sparse.csr_array:

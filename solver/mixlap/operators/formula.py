@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
+from scipy import sparse
+
 from mixlap.arrays import FloatArray
 from mixlap.errors import TooLarge
 from mixlap.operators.base import Operator
@@ -13,7 +15,10 @@ MOST_ON_DEMAND = 40_000_000
 
 
 class Formula(Operator):
-    """What relative errors in the entries need of an operator. `probe` builds the matrix directly."""
+    """It gives what relative errors in the entries need, and a matrix on demand."""
+
+    # At least the number of its nonzero entries.
+    entry_bound: int
 
     @abstractmethod
     def squared(self) -> Formula | None: ...
@@ -22,10 +27,18 @@ class Formula(Operator):
     def largest_in_rows(self, scales: FloatArray, *, transposed: bool = False) -> FloatArray:
         """max_j entry[i, j] * scales[j] for each row i, where both are nonnegative."""
 
+    @abstractmethod
+    def _matrix(self) -> sparse.csr_array: ...
 
-def require_storable(entries: int) -> None:
-    if entries > MOST_ON_DEMAND:
-        raise TooLarge(
-            f"This needs the operator as a matrix, of about {entries:,} entries; declare it with "
-            "stored=True, or use the default method and solver, and one relative sd for errors in entries."
-        )
+    @property
+    def is_storable(self) -> bool:
+        return self.entry_bound <= MOST_ON_DEMAND
+
+    def probe(self) -> sparse.csr_array:
+        if not self.is_storable:
+            raise TooLarge(
+                f"This needs the operator as a matrix, of about {self.entry_bound:,} entries; declare it "
+                "with stored=True, or use the default method and solver, and one relative sd for any errors "
+                "in the entries."
+            )
+        return self._matrix()

@@ -16,7 +16,7 @@ from mixlap.arrays import FloatArray, IntArray
 from mixlap.executor import Item, Result, free_threads, thread_map
 from mixlap.operators.base import BLOCK_WIDTH, EPS
 from mixlap.operators.blocks import aligned, kernel_width, padded
-from mixlap.operators.formula import Formula, require_storable
+from mixlap.operators.formula import Formula
 from mixlap.operators.joseph import beam_matrix
 from mixlap.operators.ray_paths import MARGIN, RayPaths, ray_paths
 from mixlap.spec.declared import Beam
@@ -33,23 +33,24 @@ class Projector(Formula):
     def __init__(self, beam: Beam) -> None:
         self.shape, self._beam, self._size = beam.shape, beam, beam.size
         self._paths, self._power = ray_paths(beam), 1
-        self._work = 2 * sum(int((paths.table[:, 2] - paths.table[:, 1]).sum()) for paths in self._paths)
+        self.entry_bound = 2 * sum(
+            int((paths.table[:, 2] - paths.table[:, 1]).sum()) for paths in self._paths
+        )
         # Rounding in a long sum of equal terms does not cancel.
-        self.inexactness = EPS * max(beam.size, self._work / beam.size**2) / 2
+        self.inexactness = EPS * max(beam.size, self.entry_bound / beam.size**2) / 2
         # Lines of this length fall into different sets of the cache, at any slope.
         self._stride = beam.size + 2 * MARGIN + 1 + (6 - beam.size - 2 * MARGIN) % 32
 
     @property
     def work(self) -> int:
-        return self._work
+        return self.entry_bound
 
     def squared(self) -> Projector | None:
         twin = copy.copy(self)
         twin._power = 2
         return twin if self._power == 1 else None
 
-    def probe(self) -> sparse.csr_array:
-        require_storable(self._work)
+    def _matrix(self) -> sparse.csr_array:
         return beam_matrix(self._beam).power(self._power)
 
     def apply(self, block: FloatArray, /) -> FloatArray:
@@ -156,7 +157,7 @@ class Projector(Formula):
 
     @property
     def _threads(self) -> int:
-        return free_threads() if self._work >= _THREADS_FROM_WORK else 1
+        return free_threads() if self.entry_bound >= _THREADS_FROM_WORK else 1
 
     def _map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return thread_map(function, items) if self._threads > 1 else list(map(function, items))

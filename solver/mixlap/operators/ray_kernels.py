@@ -48,7 +48,7 @@ def _crossings(paths: Any, weights: Any, top: int, bottom: int, slots: Any, foun
         count = 0
         for cell in range(0 if is_placing else len(slots)):
             count, slots[cell] = count + slots[cell], count
-    return slots[-1]  # type: ignore[no-any-return]
+    return slots[-1]
 
 
 @kernel

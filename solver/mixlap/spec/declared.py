@@ -14,11 +14,12 @@ from mixlap.arrays import FloatArray, IntArray
 from mixlap.errors import InvalidProblem, TooLarge
 from mixlap.spec import validation as check
 
-# Past this many entries, a projector or a convolution is applied without a matrix unless one is asked for.
+# Products are faster without a matrix. So unless one is asked for, it is built only up to this many entries,
+# and only for a grid that is small enough for dense factors, or a kernel that is short enough for multigrid.
 STORED_UP_TO = 10_000_000
-# Products are faster without a matrix, so a convolution has one only where a direct solver may want it: with
-# a kernel that keeps the factor sparse, or with a small kernel on a grid that a dense factor can take.
-_SPARSE_KERNEL, _SMALL_KERNEL, _SMALL_GRID = 32, 125, 16_384
+_SMALL_GRID, _SHORT_KERNEL = 4096, 32
+# A matrix with longer rows is far slower than the FFT.
+_FFT_KERNEL = 125
 EDGES = ("reflect", "zero", "periodic", "valid")
 
 
@@ -105,7 +106,9 @@ class Beam(Declared):
 
     @property
     def has_entries(self) -> bool:
-        return 2 * self.size * self.shape[0] <= STORED_UP_TO if self.stored is None else bool(self.stored)
+        if self.stored is not None:
+            return bool(self.stored)
+        return self.shape[1] <= _SMALL_GRID and 2 * self.size * self.shape[0] <= STORED_UP_TO
 
     @property
     def stored_entries(self) -> int:
@@ -237,8 +240,10 @@ class Convolution(Declared):
     def has_entries(self) -> bool:
         if self.stored is not None:
             return bool(self.stored)
-        is_small = self.kernel.size <= (_SMALL_KERNEL if self.shape[1] <= _SMALL_GRID else _SPARSE_KERNEL)
-        return self.kernel.size * self.shape[0] <= STORED_UP_TO / (1 if is_small else 10)
+        is_small = self.shape[1] <= _SMALL_GRID or self.kernel.size <= _SHORT_KERNEL
+        return is_small and self.kernel.size * self.shape[0] <= STORED_UP_TO / (
+            1 if self.kernel.size <= _FFT_KERNEL else 10
+        )
 
     @property
     def stored_entries(self) -> int:
