@@ -12,7 +12,7 @@ from mixlap.certificate import verdict
 from mixlap.certificate.elsewhere import far_moment, heavy_tail, weighty_modes
 from mixlap.certificate.local import Evidence
 from mixlap.certificate.misfit import assess_misfit, is_gross
-from mixlap.certificate.proof import Proof, prove, tries_whole
+from mixlap.certificate.proof import Proof, prove
 from mixlap.certificate.region import Anchor
 from mixlap.certificate.verdict import Findings, Verdict
 from mixlap.estimators.gaussian import CentredGaussian, Solved
@@ -30,8 +30,8 @@ from mixlap.operators.blocks import is_huge, shifted
 from mixlap.posterior.result import Draws, GaussianFit
 from mixlap.reuse import reused
 
-# Draws that the certificate uses without a factor: at least, for the whole posterior, and at most.
-_PROBES, _WHOLE_PROBES, _KEPT = 128, 384, 512
+# Draws that the certificate uses: at least, at most, and at most with a factor. Cheap ones tighten it.
+_PROBES, _KEPT, _FACTORED_PROBES, _PROBING_WORK = 128, 512, 2048, 3.1e8
 # From this size the misfit takes only a few draws, since a block of them can cost more than a factor does.
 _LARGE, _FEW_DRAWS = 2**16, 8
 
@@ -133,9 +133,8 @@ def _attempt(space: Workspace, mode: Mode) -> _Attempt:
     assert target.covariance is not None
     space.monitor.stage("fitting the Gaussian", 0.25)
     fit = fit_self_consistent(space, mode)
-    least = _WHOLE_PROBES if tries_whole(space) else _PROBES
-    if space.plan.is_direct:
-        least = BATCH * math.ceil(space.affordable(3.1e8, _PROBES, 2048) / BATCH)
+    wanted = space.affordable(_PROBING_WORK, _PROBES, _FACTORED_PROBES if space.plan.is_direct else _KEPT)
+    least = BATCH * math.ceil(wanted / BATCH)
     variances, draws = _variances_and_draws(space, fit.gaussian, least, _KEPT)
     findings = _findings(space, fit, variances, draws)
     space.monitor.stage("comparing with the exact density", 0.78)

@@ -13,8 +13,9 @@ from mixlap.inference.fit import Fit
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg.forms import Form
 from mixlap.linalg.krylov import orthonormaliser
-from mixlap.linalg.ratio import estimate_ratio
+from mixlap.linalg.ratio import estimate_ratio, to_rough_kind
 from mixlap.operators.base import Operator
+from mixlap.operators.blocks import cross
 
 # A form for each choice of the free parameters (eta, gamma) of Young's inequality.
 Deviation = Callable[[float, float], Form]
@@ -116,7 +117,8 @@ def _tune(
     fit: Fit, deviation: Deviation, basis: FloatArray, parameters: tuple[float, float]
 ) -> tuple[float, tuple[float, float], FloatArray]:
     """A pattern search for the least Rayleigh quotient on the span of `basis`, and its top directions."""
-    basis = basis @ orthonormaliser(basis.T @ fit.solver.form.apply(basis))
+    basis = to_rough_kind(fit.solver, basis)
+    basis = basis @ orthonormaliser(cross(basis, fit.solver.form.apply(basis))).astype(basis.dtype)
     images: dict[Operator, FloatArray] = {}
 
     def projected(odds: float, gamma: float) -> FloatArray:
@@ -129,7 +131,7 @@ def _tune(
     point = (parameters[0] / (1 - parameters[0]), parameters[1])
     value = top(point)
     if value == math.inf:
-        return value, parameters, basis
+        return value, parameters, basis.astype(np.float64)
     for factor in (4.0, 1.5):
         for steps in ((1 / factor, 1), (factor, 1), (1, factor), (1, 1 / factor)) * 2:
             while (trial := top(moved := (point[0] * steps[0], point[1] * steps[1]))) < value - 0.003 * abs(

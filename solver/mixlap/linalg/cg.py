@@ -30,6 +30,8 @@ _PASS_GAIN = {np.float32: 3e-6, np.float64: 1e-14}
 _SINGLE_STEPS = 300
 # Squares of numbers in this range, and their sums, fit a float32.
 _SINGLE_RANGE = 1e14
+# Estimates also take the squares of weights.
+_ROUGH_RANGE = 1e9
 # Weights that have moved by less than this factor keep their preconditioner.
 _MOST_MISMATCH = 1.5
 
@@ -44,7 +46,8 @@ class ConjugateGradients(Solver):
         require_positive_diagonal(self.metric)
         self.preconditioner = build(guide, self.metric, probes)
         sizes = [self.metric.min(), self.metric.max(), *(weights.max() or 1 for _, weights in guide.terms)]
-        self._fits_single = min(sizes) > 1 / _SINGLE_RANGE and max(sizes) < _SINGLE_RANGE
+        self._range = max(1 / min(sizes), max(sizes))
+        self._fits_single = self._range < _SINGLE_RANGE
         self._was_tried = False
 
     def precondition(self, block: FloatArray) -> FloatArray:
@@ -67,7 +70,8 @@ class ConjugateGradients(Solver):
             return self
         stronger = copy.copy(self)
         stronger._was_tried = True
-        stronger.preconditioner, stronger.rough_kind = strengthened(self, cosine)
+        stronger.preconditioner, kind = strengthened(self, cosine)
+        stronger.rough_kind = kind if self._range < _ROUGH_RANGE else np.float64
         return stronger
 
     def solve(self, block: FloatArray, limits: FloatArray | float) -> tuple[FloatArray, FloatArray]:

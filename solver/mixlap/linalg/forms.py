@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.operators.base import Operator, sparse_gram
-from mixlap.operators.blocks import add_to, scale_rows, white_noise
+from mixlap.operators.blocks import add_to, scale_rows, weighted_gram, white_noise
 
 Term = tuple[Operator, FloatArray]
 
@@ -83,15 +83,13 @@ class Form:
 
     def projected(self, basis: FloatArray, images: dict[Operator, FloatArray]) -> FloatArray:
         """basis' form basis. `images` keeps the products, for other forms with the same operators."""
-        total = (
-            np.zeros((basis.shape[1], basis.shape[1]))
-            if self.shift is None
-            else basis.T @ (self.shift[:, None] * basis)
-        )
+        total = np.zeros((basis.shape[1], basis.shape[1]))
+        if self.shift is not None:
+            total += weighted_gram(self.shift, basis)
         for operator, weights in self.terms:
             if operator not in images:
                 images[operator] = operator.apply(basis)
-            total += images[operator].T @ (weights[:, None] * images[operator])
+            total += weighted_gram(weights, images[operator])
         for operator, coefficient in ((self.base.operator, self.base_weight), *self.symmetric):
             if operator not in images:
                 images[operator] = basis.T @ operator.apply(basis)

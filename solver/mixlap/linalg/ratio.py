@@ -46,11 +46,16 @@ def estimate_ratio(
         values, vectors = np.linalg.eigh(solver.whitened(numerator.dense))
         return Ratio(float(values[-1]), solver.colour(vectors[:, -WIDTH:]))
     if rough and solver.rough_kind is not np.float64:
-        lengths = np.sqrt(weighted_squares(solver.metric, start))
-        found = _locally_optimal(numerator, solver, (start / lengths).astype(solver.rough_kind), settled)
+        found = _locally_optimal(numerator, solver, to_rough_kind(solver, start), settled)
         if 0 < found.value < math.inf:
             return found
     return _locally_optimal(numerator, solver, start, settled)
+
+
+def to_rough_kind(solver: Solver, directions: FloatArray) -> FloatArray:
+    """At unit length, which keeps them within its range."""
+    lengths = np.sqrt(weighted_squares(solver.metric, directions))
+    return (directions / np.where(lengths > 0, lengths, 1)).astype(solver.rough_kind)
 
 
 def _locally_optimal(numerator: Form, solver: Solver, start: FloatArray, settled: float) -> Ratio:

@@ -79,6 +79,12 @@ def cross(left: FloatArray, right: FloatArray) -> FloatArray:
     return np.sum(by_slabs(lambda rows: left[rows].T @ right[rows], left), axis=0)
 
 
+def weighted_gram(weights: FloatArray, block: FloatArray) -> FloatArray:
+    """block' diag(weights) block."""
+    column = weights.astype(block.dtype, copy=False)[:, None]
+    return np.sum(by_slabs(lambda rows: block[rows].T @ (column[rows] * block[rows]), block), axis=0)
+
+
 def weighted_squares(weights: FloatArray, block: FloatArray) -> FloatArray:
     """sum_j weights_j block_j**2, for each column."""
     return np.sum(by_slabs(lambda rows: weights[rows] @ np.square(block[rows]), block), axis=0)
