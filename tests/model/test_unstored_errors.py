@@ -10,6 +10,7 @@ from mixlap import imaging
 from mixlap.applications import reference
 from mixlap.model.building import build
 from mixlap.operators import formula
+from mixlap_client import Client
 
 RELATIVE = mixlap.EntrywiseUncertainty(relative_sd=0.02)
 
@@ -32,6 +33,15 @@ def test_a_relative_error_is_certified_as_with_the_matrix(problem, solver):
     assert found.certificate.tv_bound < 1.5 * expected.certificate.tv_bound
     assert np.abs((found.mean - expected.mean) / expected.sd).max() < 0.05
     assert np.sqrt(np.mean((found.sd / expected.sd - 1) ** 2)) < 0.05
+
+
+def test_a_server_learns_a_relative_error_without_a_matrix(server_address):
+    problem = reference.deblurring(12, uncertainty=mixlap.EntrywiseUncertainty(relative_sd=0.1)).problem
+    stored, free = stored_and_not(replace(problem, uncertainty=mixlap.EntrywiseUncertainty()))
+    with Client(server_address) as client:
+        expected, found = mixlap.solve(stored), client.solve(free)
+    assert not found.problem.operator.has_entries
+    assert np.abs((found.mean - expected.mean) / expected.sd).max() < 0.05
 
 
 def test_the_covariance_is_that_of_the_matrix():

@@ -195,9 +195,10 @@ def _needs_matrix(operator: Operator, uncertainty: Uncertainty, solver: str) -> 
             raise InvalidProblem(NO_ENTRIES)
         if uncertainty.needs_matrix or not is_formula:
             return True
-    # Under a penalty on the rows, the solver that is asked for serves the operator block.
-    is_direct = solver in ("dense", "sparse", "cholmod") and not isinstance(uncertainty, SmoothRowUncertainty)
-    return is_formula and is_direct
+    if isinstance(uncertainty, SmoothRowUncertainty):
+        # The solver asked for serves the operator block. Without a matrix, each group costs a whole product.
+        return uncertainty.groups is not None and isinstance(operator, Formula) and operator.is_storable
+    return is_formula and solver in ("dense", "sparse", "cholmod")
 
 
 def _stored(operator: Operator) -> Operator:

@@ -12,6 +12,7 @@ from mixlap.linalg.dense import DenseFactor, schatten_norm
 from mixlap.linalg.forms import Base, Form, Term
 from mixlap.model.covariance import Directions, RowCovariance
 from mixlap.operators.base import Operator
+from mixlap.operators.blocks import aligned_like, by_slabs
 from mixlap.operators.composed import ColumnScaled, PlusRowScaled
 from mixlap.operators.formula import Formula
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
@@ -45,22 +46,35 @@ class EntrywiseCovariance(RowCovariance):
         return int(np.count_nonzero(self._matrix.data))
 
     def across_rows(self, atoms: FloatArray) -> FloatArray:
-        return self._squares.apply(self._share * atoms)
+        return self._squares.apply(self._shared(atoms))
 
     def down_columns(self, weights: FloatArray) -> FloatArray:
-        return self._squares.apply_adjoint(self._share * weights)
+        return self._squares.apply_adjoint(self._shared(weights))
 
     def largest_in_columns(self, scales: FloatArray) -> FloatArray:
         return self._squares.largest_in_rows(self._share * scales, transposed=True)
 
     def forms(self, left: FloatArray, right: FloatArray) -> FloatArray:
-        return self.across_rows(left * right)
+        return self._squares.apply(self._shared(left, right))
 
     def summed_forms(self, block: FloatArray) -> FloatArray:
         return self.across_rows(np.einsum("ij,ij->i", block, block)[:, None])[:, 0]
 
     def combine(self, weights: FloatArray, block: FloatArray) -> FloatArray:
-        return self.down_columns(weights) * block
+        return self._shared(self._squares.apply_adjoint(weights), block)
+
+    def _shared(self, *factors: FloatArray) -> FloatArray:
+        """The share times the blocks' product, in one pass over memory."""
+        first, *others = np.broadcast_arrays(*factors)
+        product = aligned_like(first, np.result_type(*factors))
+
+        def multiply(rows: slice) -> None:
+            np.multiply(first[rows], self._share, out=product[rows])
+            for other in others:
+                product[rows] *= other[rows]
+
+        by_slabs(multiply, product)
+        return product
 
     def atom_form(self, base: Base, coefficients: FloatArray) -> Form:
         return Form(base, shift=coefficients, base_weight=0.0)

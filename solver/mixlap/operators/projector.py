@@ -22,8 +22,8 @@ from mixlap.operators.ray_paths import MARGIN, RayPaths, ray_paths
 from mixlap.spec.declared import Beam
 
 _CACHE_LINE = 64
-# What a bundle of rays reads at once of this many lines fits the first cache.
-_STRIP_LINES = 64
+# A bundle of rays reads about four columns of a strip at once, and they should fit the first cache.
+_COLUMN_BYTES, _FEWEST_LINES, _MOST_LINES = 6144, 32, 96
 _THREADS_FROM_WORK = 1_000_000
 
 
@@ -72,9 +72,9 @@ class Projector(Formula):
             image = self._image_in(lines, paths)
             if not transposed:
                 image[...] = roots.reshape(size, size)
-            for top in range(0, size, _STRIP_LINES):
+            for top in range(0, size, _MOST_LINES):
                 largest_on_strip(
-                    lines[top : top + _STRIP_LINES], top, data, paths.table, paths.weights, transposed
+                    lines[top : top + _MOST_LINES], top, data, paths.table, paths.weights, transposed
                 )
             return image if transposed else data
 
@@ -89,7 +89,7 @@ class Projector(Formula):
         size, out = self._size, np.zeros((self._size, self._size, len(distances)))
 
         def add(paths: RayPaths, scales: FloatArray, top: int) -> None:
-            lines = slice(top, min(top + _STRIP_LINES, size))
+            lines = slice(top, min(top + _FEWEST_LINES, size))
             for first in range(0, len(distances), BANDS):
                 bands = np.array(distances[first : first + BANDS], np.int64)
                 strip = _zeros((lines.stop - top) * self._stride, BANDS, out.dtype).reshape(
@@ -101,7 +101,7 @@ class Projector(Formula):
 
         for paths in self._paths:
             scales = weights[paths.table[:, 0]] * paths.weights**2
-            self._map(partial(add, paths, scales), range(0, size, _STRIP_LINES))
+            self._map(partial(add, paths, scales), range(0, size, _FEWEST_LINES))
         flat = out.reshape(size**2, len(distances))
         for band, distance in zip(flat.T, distances, strict=True):
             band[max(size**2 - distance, 0) :] = 0
@@ -121,7 +121,7 @@ class Projector(Formula):
         for paths in self._paths:
             scales = 1.0 if weights is None else weights[paths.table[:, 0]]
             spread = partial(self._follow, image, data, paths, slice(None), scales, back=True)
-            self._map(spread, _cuts(self._size, self._threads, _STRIP_LINES))
+            self._map(spread, _cuts(self._size, self._threads, self._strip_lines(image)))
         return image
 
     def _follow(
@@ -137,18 +137,21 @@ class Projector(Formula):
     ) -> None:
         from mixlap.operators.ray_kernels import follow_strip
 
-        size, width = self._size, image.shape[1]
+        size, width, height = self._size, image.shape[1], self._strip_lines(image)
         pitch = width * (2 if width * image.itemsize < _CACHE_LINE else 1)
-        strip = aligned(min(_STRIP_LINES, size) * self._stride, pitch, image.dtype).reshape(
-            -1, self._stride, pitch
-        )
+        strip = aligned(height * self._stride, pitch, image.dtype).reshape(-1, self._stride, pitch)
         arrays = strip, data, paths.table[rays], scales * paths.weights[rays] ** self._power
         constants = (0,) * width, (0,) * pitch, (0,) * self._power, (0,) * (1 + back)
         strides = (1, size) if paths.transposed else (size, 1)
-        for top in range(*lines, _STRIP_LINES):
+        for top in range(*lines, height):
             if back or top == lines[0]:
                 strip.fill(0)
-            follow_strip(image, (top, min(top + _STRIP_LINES, size), size, *strides), *arrays, *constants)
+            follow_strip(image, (top, min(top + height, size), size, *strides), *arrays, *constants)
+
+    def _strip_lines(self, image: FloatArray) -> int:
+        """An even number of like strips, whose lines are whole rounds of the kernel's steps."""
+        most = min(max(_COLUMN_BYTES // image[0].nbytes, _FEWEST_LINES), _MOST_LINES)
+        return 8 * math.ceil(self._size / (2 * math.ceil(self._size / (2 * most))) / 8)
 
     def _image_in(self, lines: FloatArray, paths: RayPaths) -> FloatArray:
         """The view, as a part of the image, of an array in the layout that these rays step through."""
