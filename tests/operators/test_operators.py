@@ -46,8 +46,8 @@ def test_threads_do_not_change_a_product(monkeypatch):
         rng.standard_normal((90, 32)),
     )
     alone = operator.apply(block)
-    monkeypatch.setattr("mixlap.operators.sparse._THREADS_FROM_ENTRIES", 1)
-    monkeypatch.setattr("mixlap.operators.sparse.thread_count", lambda: 7)
+    monkeypatch.setattr("mixlap.operators.sparse._THREADS_FROM_WORK", 1)
+    monkeypatch.setattr("mixlap.operators.sparse.free_threads", lambda: 7)
     assert np.array_equal(operator.apply(block), alone)
 
 

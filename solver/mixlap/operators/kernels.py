@@ -92,20 +92,41 @@ def sparse_product(
 
 @kernel
 def gram_bands(
-    indptr: Any, indices: Any, values: Any, weights: Any, distances: Any, out: Any, rows: Any
+    indptr: Any, indices: Any, values: Any, power: Any, weights: Any, distances: Any, out: Any, columns: Any
 ) -> None:
-    """out[j, k] = sum_m weights[m] B[j, m] B[j + distances[k], m] for the range `rows` of a CSR matrix B."""
-    scattered = np.zeros(len(weights))
+    """out[j, k] += sum_m weights[m] B[m, j] B[m, j + distances[k]], for j in the range `columns`.
+
+    B is a CSR matrix with its entries to `power`, 1 or 2, and the distances are nonnegative.
+    """
+    scattered = np.zeros(len(out) + distances.max())
+    for row in range(len(indptr) - 1):
+        begin, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        for position in range(begin, end):
+            value = values[position]
+            scattered[np.uint64(indices[position])] += value if power == 1 else value * value
+        for position in range(begin, end):
+            column, value = np.int64(indices[position]), values[position]
+            if columns[0] <= column < columns[1]:
+                own = weights[row] * (value if power == 1 else value * value)
+                for band in range(len(distances)):
+                    out[np.uint64(column), band] += own * scattered[np.uint64(column + distances[band])]
+        for position in range(begin, end):
+            scattered[np.uint64(indices[position])] = 0.0
+
+
+@kernel
+def largest_scaled(
+    indptr: Any, indices: Any, values: Any, scales: Any, transposed: Any, largest: Any, rows: Any
+) -> None:
+    """Lifts largest[i] to max_j |B[i, j]| scales[j], for these `rows` of a CSR matrix, or B transposed."""
     for row in range(rows[0], rows[1]):
-        for position in range(indptr[row], indptr[row + 1]):
-            scattered[indices[position]] = weights[indices[position]] * values[position]
-        for band, distance in enumerate(distances):
-            if row + distance < len(out):
-                total = 0.0
-                for position in range(
-                    np.uint64(indptr[row + distance]), np.uint64(indptr[row + distance + 1])
-                ):
-                    total += values[position] * scattered[np.uint32(indices[position])]
-                out[row, band] = total
-        for position in range(indptr[row], indptr[row + 1]):
-            scattered[indices[position]] = 0.0
+        begin, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        if transposed:
+            for position in range(begin, end):
+                column = np.uint64(indices[position])
+                largest[column] = np.maximum(largest[column], abs(values[position]) * scales[row])
+        else:
+            top = 0.0
+            for position in range(begin, end):
+                top = np.maximum(top, abs(values[position]) * scales[np.uint64(indices[position])])
+            largest[row] = top

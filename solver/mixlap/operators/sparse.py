@@ -1,30 +1,37 @@
-"""A CSR matrix as an operator: through SciPy while it is small, and the block kernel beyond."""
+"""A CSR matrix as an operator: through SciPy while it is small, and then by tiles or the CSR kernel."""
 
 from __future__ import annotations
 
 import copy
 import threading
-from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
-from mixlap.executor import thread_count, thread_map
-from mixlap.operators.base import BLOCK_WIDTH, EPS, SPARSE_GRAM_COST, Operator, gram_work
-from mixlap.operators.blocks import aligned, kernel_block, kernel_width, padded
+from mixlap.executor import free_threads, thread_map
+from mixlap.operators.base import BLOCK_WIDTH, EPS, Operator
+from mixlap.operators.blocks import aligned, kernel_block, kernel_width, padded, scale_rows
+from mixlap.operators.shares import equal_ranges
+
+if TYPE_CHECKING:
+    from mixlap.operators.tiles import Tiles
 
 # Below this many entries the kernel cannot win back the time that loading numba takes.
 KERNEL_FROM_ENTRIES = 150_000
-_THREADS_FROM_ENTRIES = 1_000_000
+_TILES_FROM_ENTRIES = 150_000
+# Entries times the bytes in a row of the block, or 16 if that is more.
+_THREADS_FROM_WORK = 16_000_000
 
 
 class StoredCopies:
-    """A matrix, and the transposes, roundings and powers of it that products have asked for."""
+    """A matrix, and the tiles, transposes, roundings and powers of it that products have asked for."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         self._matrix = matrix
         self._copies: dict[tuple[bool, type, int], sparse.csr_array] = {(False, np.float64, 1): matrix}
+        self._tiles: dict[bool, Tiles | None] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[sparse.csr_array]]:
@@ -44,6 +51,16 @@ class StoredCopies:
                         (values, source.indices, source.indptr), source.shape
                     )
             return self._copies[key]
+
+    def tiles(self, transposed: bool) -> Tiles | None:
+        if self._matrix.nnz < _TILES_FROM_ENTRIES:
+            return None
+        from mixlap.operators.tiles import tiled
+
+        with self._lock:
+            if transposed not in self._tiles:
+                self._tiles[transposed] = tiled(self._matrix, transposed)
+            return self._tiles[transposed]
 
 
 class SparseOperator(Operator):
@@ -67,6 +84,10 @@ class SparseOperator(Operator):
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray:
         return self._product(True, block)
 
+    def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
+        image = self.apply(block)
+        return self.apply_adjoint(scale_rows(weights, image, image))
+
     def entries(self) -> sparse.csr_array:
         return self._copies.get(False, np.float64, self._power)
 
@@ -77,48 +98,59 @@ class SparseOperator(Operator):
         twin._power = 2
         return twin
 
-    def gram(self, weights: FloatArray) -> FloatArray:
-        rows = self.entries()
-        if SPARSE_GRAM_COST * gram_work(rows) >= self.work_if_dense:
-            return super().gram(weights)
-        columns = self._copies.get(True, np.float64, self._power)
-        weighted = (columns.data * weights[columns.indices], columns.indices, columns.indptr)
-        return (sparse.csr_array(weighted, columns.shape) @ rows).toarray()
-
     def gram_bands(self, weights: FloatArray, distances: IntArray) -> FloatArray | None:
         if not self._compiled:
             return None
         from mixlap.operators.kernels import gram_bands
 
-        columns, out = (
-            self._copies.get(True, np.float64, self._power),
-            np.zeros((self.shape[1], len(distances))),
-        )
-        arrays = (columns.indptr, columns.indices, columns.data, weights, distances, out)
-        thread_map(lambda rows: gram_bands(*arrays, rows), _row_ranges(columns, thread_count()))
+        matrix, out = self._copies.get(False, np.float64, 1), np.zeros((self.shape[1], len(distances)))
+        arrays = (matrix.indptr, matrix.indices, matrix.data, self._power, weights, distances, out)
+        shares = equal_ranges(np.arange(len(out) + 1), self._threads(out))
+        thread_map(lambda columns: gram_bands(*arrays, columns), shares)
         return out
 
     def largest_in_rows(self, scales: FloatArray, *, transposed: bool = False) -> FloatArray:
         """max_j entry[i, j] * scales[j] for each row i, where both are nonnegative."""
-        matrix = self._copies.get(transposed, np.float64, 1)
-        largest = np.zeros(matrix.shape[0])
         root = scales ** (1 / self._power)
-        for first, last in _row_ranges(matrix, matrix.nnz // _THREADS_FROM_ENTRIES + 1):
-            starts = matrix.indptr[first : last + 1]
-            span, filled = slice(starts[0], starts[-1]), np.flatnonzero(np.diff(starts))
-            values = np.abs(matrix.data[span]) * root[matrix.indices[span]]
-            largest[first + filled] = np.maximum.reduceat(values, starts[filled] - starts[0])
-        return largest**self._power
+        if not self._compiled:
+            matrix, largest = self._copies.get(transposed, np.float64, 1), np.zeros(self.shape[transposed])
+            filled, values = (
+                np.flatnonzero(np.diff(matrix.indptr)),
+                np.abs(matrix.data) * root[matrix.indices],
+            )
+            largest[filled] = np.maximum.reduceat(values, matrix.indptr[filled])
+            return largest**self._power
+        from mixlap.operators.kernels import largest_scaled
+
+        matrix = self._copies.get(False, np.float64, 1)
+
+        def part(rows: tuple[int, int]) -> FloatArray:
+            largest = np.zeros(self.shape[transposed])
+            largest_scaled(matrix.indptr, matrix.indices, matrix.data, root, transposed, largest, rows)
+            return largest
+
+        parts = thread_map(part, equal_ranges(matrix.indptr, self._threads(root[:, None])))
+        return np.max(parts, axis=0) ** self._power
+
+    def _threads(self, block: FloatArray) -> int:
+        work = self._entry_count * max(block.shape[1] * block.itemsize, 16)
+        return free_threads() if work >= _THREADS_FROM_WORK else 1
 
     def _product(self, transposed: bool, block: FloatArray) -> FloatArray:
         if not self._compiled:
             return self._copies.get(transposed, block.dtype.type, self._power) @ block
-        matrix = self._copies.get(transposed, block.dtype.type, 1)
         parts = [
-            _kernel_product(matrix, block[:, start : start + BLOCK_WIDTH], self._power)
+            self._kernel_product(transposed, block[:, start : start + BLOCK_WIDTH])
             for start in range(0, block.shape[1], BLOCK_WIDTH)
         ]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def _kernel_product(self, transposed: bool, block: FloatArray) -> FloatArray:
+        used, block, tiles = block.shape[1], kernel_block(block), self._copies.tiles(transposed)
+        if tiles is not None and tiles.serves(block):
+            return tiles.product(block, self._power, self._threads(block))[:, :used]
+        matrix = self._copies.get(transposed, block.dtype.type, 1)
+        return _csr_product(matrix, block, self._power, self._threads(block))[:, :used]
 
 
 def _longest_line(matrix: sparse.csr_array) -> int:
@@ -129,19 +161,16 @@ def _longest_line(matrix: sparse.csr_array) -> int:
     )
 
 
-def _kernel_product(matrix: sparse.csr_array, block: FloatArray, power: int) -> FloatArray:
+def _csr_product(matrix: sparse.csr_array, block: FloatArray, power: int, threads: int) -> FloatArray:
     from mixlap.operators.kernels import sparse_product
 
-    used = block.shape[1]
-    block = kernel_block(block)
-    width = block.shape[1]
-    out = aligned(matrix.shape[0], width, block.dtype)
-    arrays = (matrix.indptr, matrix.indices, matrix.data, block, out)
-    parts = thread_count() if matrix.nnz >= _THREADS_FROM_ENTRIES else 1
-    thread_map(
-        lambda rows: sparse_product(*arrays, rows, (0,) * width, (0,) * power), _row_ranges(matrix, parts)
+    out = aligned(matrix.shape[0], block.shape[1], block.dtype)
+    arrays, lengths = (
+        (matrix.indptr, matrix.indices, matrix.data, block, out),
+        ((0,) * block.shape[1], (0,) * power),
     )
-    return out[:, :used]
+    thread_map(lambda rows: sparse_product(*arrays, rows, *lengths), equal_ranges(matrix.indptr, threads))
+    return out
 
 
 def sweep(matrix: sparse.csr_array, block: FloatArray) -> FloatArray:
@@ -152,9 +181,3 @@ def sweep(matrix: sparse.csr_array, block: FloatArray) -> FloatArray:
     out = padded(block, width, matrix.dtype)
     sparse_product(matrix.indptr, matrix.indices, matrix.data, out, out, (0, len(out)), (0,) * width, (0,))
     return out[:, : block.shape[1]]
-
-
-def _row_ranges(matrix: sparse.csr_array, parts: int) -> list[tuple[int, int]]:
-    """Consecutive rows with about equal numbers of entries."""
-    shares = (np.arange(1, parts) * matrix.nnz // parts).astype(matrix.indptr.dtype)
-    return list(pairwise([0, *np.searchsorted(matrix.indptr, shares).tolist(), matrix.shape[0]]))
