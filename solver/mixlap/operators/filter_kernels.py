@@ -123,7 +123,9 @@ def _filter_line(
         length, used = inner_end - place if inner_start <= place < inner_end else 1, 0
         for tap in range(taps):
             x, row, cell = _link(axes[2], place, tap, transposed)
-            links[tap] = (x, *_taps(axes[2], row, cell), *_taps(axes[2], row, cell + shift[2]))
+            links[tap, 0] = x
+            links[tap, 1], links[tap, 2] = _taps(axes[2], row, cell)
+            links[tap, 3], links[tap, 4] = _taps(axes[2], row, cell + shift[2])
         # Line by line, since lines that lie far apart may evict each other from the cache.
         for k in range(count):
             for tap in range(taps):
@@ -134,12 +136,11 @@ def _filter_line(
                     offsets[used] = bases[k] + x * width
                     used += weight != 0
         if is_largest:
-            best = out[start + place : start + place + length]
-            best[:] = 0
-            for k in range(used):
-                seen, factor = source[offsets[k] : offsets[k] + length], weights[k]
-                for i in range(length):
-                    best[i] = max(best[i], factor * seen[i])
+            for i in range(length):
+                best = 0.0
+                for k in range(used):
+                    best = max(best, weights[k] * source[np.uint64(offsets[k] + i)])
+                out[start + place + i] = best
         else:
             _combine(source, out, (start + place * width, length * width), offsets, weights, used)
         place += length
@@ -179,11 +180,12 @@ def filter_planes(
         z = plane % axes[0][side] if axes[0][4] == _PERIODIC else plane
         for y in range(lines if 0 <= z < axes[0][side] else 0):
             start = ((plane - firsts[1]) * lines + y) * cells * width
-            if is_separable:
-                _filter_line(source, firsts[0], between, 0, (z, y), (0, axes[2][0]), stages[0], mode, scratch)
-                _filter_line(between, 0, out, start, (0, 0), span, stages[1], mode, scratch)
-            else:
-                _filter_line(source, firsts[0], out, start, (z, y), span, stages[0], mode, scratch)
+            for stage in range(1 + is_separable):
+                given, first, line = (between, 0, (0, 0)) if stage else (source, firsts[0], (z, y))
+                wanted, at, part = (
+                    (out, start, span) if stage == is_separable else (between, 0, (0, axes[2][0]))
+                )
+                _filter_line(given, first, wanted, at, line, part, stages[stage], mode, scratch)
             for x in range(span[0], span[1] if len(scales) else 0):
                 scale, own = out.dtype.type(scales[(z * lines + y) * cells + x]), out[start + x * width :]
                 for lane in range(width):
