@@ -123,7 +123,7 @@ class ParallelBeam(_message.Message):
     pixel_width: _builtins.float
     """In the same unit. Unset: a bin's width as seen at the axis."""
     stored: _builtins.bool
-    """Whether to build a matrix, which errors in the entries need. Unset: only up to 10 million entries."""
+    """Whether to build a matrix. Unset: only up to 10 million entries."""
     @_builtins.property
     def angles(self) -> _array_pb2.Array:
         """Required. Each view's angle a, in degrees."""
@@ -194,7 +194,7 @@ class FanBeam(_message.Message):
     pixel_width: _builtins.float
     """In the same unit. Unset: a bin's width as seen at the axis."""
     stored: _builtins.bool
-    """Whether to build a matrix, which errors in the entries need. Unset: only up to 10 million entries."""
+    """Whether to build a matrix. Unset: only up to 10 million entries."""
     source_distance: _builtins.float
     """Required. From the rotation axis, in the unit of bin_width. The source must be outside the image."""
     detector_distance: _builtins.float
@@ -307,7 +307,7 @@ class Convolution(_message.Message):
     edges: Global___Edges.ValueType
     """What lies beyond the grid. Unset: its mirror image."""
     stored: _builtins.bool
-    """Whether to build a matrix, which errors in the entries need. Unset: only a small one."""
+    """Whether to build a matrix. Unset: only a small one."""
     @_builtins.property
     def kernel(self) -> _array_pb2.Array:
         """Required. It has as many dimensions as the grid and fits inside it. Its centre is at floor(shape / 2)."""

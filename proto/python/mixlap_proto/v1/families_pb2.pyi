@@ -63,7 +63,7 @@ class ParallelBeamFamily(_message.Message):
     pixel_width: _builtins.float
     """In the same unit. Unset: a bin's width as seen at the axis."""
     stored: _builtins.bool
-    """Whether to build matrices, which errors in the entries need. Unset: only small ones."""
+    """Whether to build matrices. Unset: only small ones."""
     @_builtins.property
     def angles(self) -> _array_pb2.Array:
         """Required. Each view's nominal angle, in degrees."""
@@ -156,7 +156,7 @@ class FanBeamFamily(_message.Message):
     pixel_width: _builtins.float
     """In the same unit. Unset: a bin's width as seen at the axis."""
     stored: _builtins.bool
-    """Whether to build matrices, which errors in the entries need. Unset: only small ones."""
+    """Whether to build matrices. Unset: only small ones."""
     source_distance: _builtins.float
     """Required. From the source to the rotation axis."""
     detector_distance: _builtins.float
