@@ -16,7 +16,7 @@ from mixlap.errors import InvalidProblem
 from mixlap.operators.base import EPS, Operator
 from mixlap.operators.convolution import gaussian_blur
 from mixlap.operators.declared import as_operator
-from mixlap.spec.declared import Declared
+from mixlap.spec.declared import Convolution, Declared
 from mixlap.spec.families import (
     BlurFamily,
     Family,
@@ -36,13 +36,15 @@ class BlurCurve(Curve):
         self.cosine_grid = None if family.trust_prior else family.grid
         self.has_own_operator = separable.suits(family.grid)
 
-    def member(self, values: FloatArray) -> MatrixFree:
+    def member(self, values: FloatArray) -> Convolution | MatrixFree:
         return gaussian_blur(self._grid, values[0])
 
     def operator(self, values: FloatArray) -> Operator:
-        if not self.has_own_operator:
-            return super().operator(values)
-        factors = [gaussian_blur((side,), values[0]).apply(np.eye(side)) for side in self._grid]
+        member = self.member(values)
+        # A narrow kernel on a large grid is faster by its own sums.
+        if isinstance(member, Convolution) or not self.has_own_operator:
+            return as_operator(member)
+        factors = [as_operator(gaussian_blur((side,), values[0])).apply(np.eye(side)) for side in self._grid]
         # What is below the transform's rounding is noise, and its products would underflow in float32.
         return separable.Separable([np.where(factor > 4 * EPS, factor, 0) for factor in factors])
 

@@ -110,7 +110,7 @@ class Model:
             return Shape(self.target.prior)
         if self._last is None or self._last[0] != log_length:
             root, log_determinant, log_scale = self._root(field, log_length)
-            built = from_root(root, log_determinant)
+            built = from_root(root, log_determinant, is_upper=True)
             self._last = (
                 log_length,
                 Shape(PriorTerm(self._about, root.shape[0], built=built), root, log_scale),
