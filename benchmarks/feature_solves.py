@@ -177,6 +177,7 @@ FEATURES = {
     "smooth rows": (smooth_rows, 20, 56),
     "correlated noise": (correlated_noise, 20, 52),
     "solver dense": (partial(scanned, solver="dense"), 20, 48),
+    "solver sparse": (partial(blurred, solver="sparse"), 24, 200),
     "solver cholmod": (partial(blurred, solver="cholmod"), 24, 200),
     "solver cg": (partial(blurred, reach=3, solver="cg"), 24, 80),
     "solver amg": (partial(read, solver="amg"), 24, 160),

@@ -37,8 +37,8 @@ def _loaded(folder):
     return A, z, settings, stacked, data, start[0]
 
 
-def _fastest(functions, argument):
-    return min(functions, key=lambda one: min(timeit.repeat(partial(one, argument), number=1, repeat=3)))
+def _least_time(function, argument):
+    return min(timeit.repeat(partial(function, argument), number=1, repeat=4))
 
 
 def _fastest_product(matrix):
@@ -49,7 +49,7 @@ def _fastest_product(matrix):
         return (matrix @ np.asarray(vector, np.float32)).astype(float)
 
     forms = [partial(product, one) for one in (matrix.tocsr(), matrix.tocsc())]
-    return _fastest(forms, np.ones(matrix.shape[1]))
+    return min(forms, key=lambda form: _least_time(form, np.ones(matrix.shape[1])))
 
 
 def rto(options, chain):
@@ -78,33 +78,36 @@ def rto(options, chain):
 
 
 def _products(A):
-    """Functions from x to (A x, (A * A) (x * x)) for JAX: dense, sparse, and by gathers from padded rows."""
+    """Ways for JAX to compute (A x, (A * A) (x * x)), by name. Padded gathers and BCSR are slower."""
     import jax
     import jax.numpy as jnp
     import numpy as np
     from jax.experimental.sparse import BCOO
 
-    def padded(matrix):
-        is_entry = np.arange(np.diff(matrix.indptr).max()) < np.diff(matrix.indptr)[:, None]
-        places, values = np.zeros(is_entry.shape, np.int32), np.zeros(is_entry.shape, np.float32)
-        places[is_entry], values[is_entry] = matrix.indices, matrix.data
-        return lambda x, power: jnp.sum(values**power * x.at[places].get(mode="promise_in_bounds"), axis=1)
+    A = A.astype(np.float32)
+    sides = [(A, A**2), (A.T.tocsr(), (A**2).T.tocsr())]
 
-    def differentiable(forward, backward):
-        @jax.custom_vjp
-        def pair(x):
-            return forward(x, 1), forward(x * x, 2)
+    def in_jax(convert, matrices):
+        plain, squared = map(convert, matrices)
+        return lambda first, second: (plain @ first, squared @ second)
 
-        pair.defvjp(lambda x: (pair(x), x), lambda x, y: (backward(y[0], 1) + 2 * x * backward(y[1], 2),))
-        return pair
+    def in_scipy(matrices):
+        shapes = [jax.ShapeDtypeStruct(one.shape[:1], np.float32) for one in matrices]
+        plain, squared = (one.tocsc() for one in matrices)
+        return partial(
+            jax.pure_callback, lambda x, y: [plain @ np.asarray(x), squared @ np.asarray(y)], shapes
+        )
 
-    def of_matrices(plain, squared):
-        return lambda x: (plain @ x, squared @ (x * x))
+    def differentiable(prepare):
+        forward, backward = map(prepare, sides)
+        pair = jax.custom_vjp(lambda first, second: tuple(forward(first, second)))
+        pair.defvjp(lambda *both: (pair(*both), None), lambda _, pulls: tuple(backward(*pulls)))
+        return lambda x: pair(x, x * x)
 
-    yield "gathers", differentiable(padded(A), padded(A.T.tocsr()))
-    yield "sparse", of_matrices(*map(BCOO.from_scipy_sparse, (A, A**2)))
+    yield "JAX's sparse products", differentiable(partial(in_jax, BCOO.from_scipy_sparse))
+    yield "SciPy's sparse products", differentiable(in_scipy)
     if A.shape[0] * A.shape[1] < 20 * A.nnz:
-        yield "dense", of_matrices(*(jnp.asarray(one.toarray()) for one in (A, A**2)))
+        yield "dense products", differentiable(partial(in_jax, lambda one: jnp.asarray(one.toarray())))
 
 
 def nuts(options, chain):
@@ -127,18 +130,21 @@ def nuts(options, chain):
         s = settings["noise_sd"] ** 2 + settings["relative_sd"] ** 2 * squares
         return (jnp.sum((z - fitted) ** 2 / s + jnp.log(s)) + prior) / 2
 
-    # A user would make this choice once, so its time is not charged.
-    choosing, kinds = time.time(), {}
-    for name, products in _products(A):
+    def gradient_time(products):
         gradient = jax.jit(jax.grad(partial(potential, products)))
-        kinds[lambda x, gradient=gradient: gradient(x).block_until_ready()] = name, products
-    name, products = kinds[_fastest(kinds, jnp.asarray(start))]
+        return _least_time(lambda x: gradient(x).block_until_ready(), jnp.asarray(start))
+
+    # A user would make this choice once, so its time is not charged.
+    choosing, kinds = time.time(), dict(_products(A))
+    costs = {name: gradient_time(products) for name, products in kinds.items()}
+    products = kinds[min(costs, key=costs.get)]
     began = _BEGAN + time.time() - choosing
 
     initial, kernel = hmc(partial(potential, products), algo="NUTS")
     tuning = {
         "step_size": 0.1 * settings["noise_sd"] / settings["grid"][0] ** 0.5,
         "adapt_mass_matrix": False,
+        "max_tree_depth": 7,
     }
     state = initial(jnp.asarray(start), _NUTS_WARM_UP, rng_key=jax.random.PRNGKey(chain), **tuning)
     step, draws, times, gradients = jax.jit(kernel), [], [], []
@@ -150,8 +156,9 @@ def nuts(options, chain):
         times.append(time.time() - began)
         gradients.append(int(state.num_steps))
     kept = slice(_NUTS_WARM_UP, None)
-    found = {"draws": draws[kept], "times": times[kept], "gradients": gradients[kept], "products": name}
-    return found | {"set_up": times[_NUTS_WARM_UP - 1]}
+    found = {"draws": draws[kept], "times": times[kept], "gradients": gradients[kept]}
+    tried = ", ".join(f"{1000 * costs[name]:.2g} ms by {name}" for name in sorted(costs, key=costs.get))
+    return found | {"set_up": times[_NUTS_WARM_UP - 1], "products": tried}
 
 
 def process(options, chain):

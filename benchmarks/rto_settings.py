@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks.speed_reference import kept_on_disk
 from mixlap.operators.sparse import SparseOperator
 
-_CHAINS, _BURN_IN, _KEPT = 32, 2, 6
-_FROM_LAST_DRAW, _MOST_STEPS = (6, 9, 13, 18, 26), 60
+_CHAINS, _BURN_IN, _KEPT = 32, 2, 4
+_MOST_STEPS, _SHORTER = 60, 0.83
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _judged(squares, count):
     return math.sqrt(max(bias, 0)), math.sqrt(np.mean(noises) * count)
 
 
-def _measured(task, sds):
+def _measured(task, sds, tolerance):
     operator, root = SparseOperator(task.A), task.prior_root.astype(np.float32)
     prior, rng = task.precision.astype(np.float32), np.random.default_rng(0)
     weights, zeros = np.full(len(task.z), task.noise_sd**-2.0), np.zeros((len(sds), _CHAINS), np.float32)
@@ -72,22 +72,26 @@ def _measured(task, sds):
         )
         return operator.apply_adjoint(data) / np.float32(task.noise_sd) + root.T @ own
 
+    ample = _MOST_STEPS
     for steps, x in zip(range(1, _MOST_STEPS + 1), _iterates(apply, zeros, pulls()), strict=False):
-        yield True, steps, *_judged((x / sds[:, None]) ** 2, 1)
+        bias, noise = _judged((x / sds[:, None]) ** 2, 1)
+        ample = min(ample, steps) if bias <= 0.7 * tolerance else ample
+        yield True, steps, bias, noise
     # The chains go on from those nearly exact draws, which errs in the peer's favour.
-    settled = x.copy()
-    for steps in _FROM_LAST_DRAW:
+    settled, steps, bias = x.copy(), ample, 0.0
+    while bias <= 0.8 * tolerance and (steps := int(_SHORTER * steps)):
         x, squares = settled, 0.0
         for draw in range(_BURN_IN + _KEPT):
             iterates = _iterates(apply, x, pulls())
             for _ in range(steps):
                 x = next(iterates)
             squares += (draw >= _BURN_IN) * (x / sds[:, None]) ** 2 / _KEPT
-        yield False, steps, *_judged(squares, _KEPT)
+        bias, noise = _judged(squares, _KEPT)
+        yield False, steps, bias, noise
 
 
-def settings(task, exact_sds):
+def settings(task, exact_sds, tolerance):
     """Every setting that was tried. `exact_sds()` gives each unknown's sd, to within about 1%."""
-    tried = np.array([*_FROM_LAST_DRAW, _MOST_STEPS, _BURN_IN, _KEPT])
-    rows = kept_on_disk([*task.content(), tried], lambda: list(_measured(task, exact_sds())))
+    tried = np.array([tolerance, _SHORTER, _MOST_STEPS, _BURN_IN, _KEPT])
+    rows = kept_on_disk([*task.content(), tried], lambda: list(_measured(task, exact_sds(), tolerance)))
     return [Setting(bool(from_mean), int(steps), bias, noise) for from_mean, steps, bias, noise in rows]

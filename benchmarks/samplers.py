@@ -97,7 +97,7 @@ def against_rto(contest):
     if not contest.options.peer_python:
         return
     exact = contest.task.exact()
-    tried = rto_settings.settings(exact, lambda: mixlap.solve(exact.problem()).sd)
+    tried = rto_settings.settings(exact, lambda: mixlap.solve(exact.problem()).sd, TOLERANCE)
     check = exact.checker(_RTO_PIXELS, on_disk=True)
 
     @cache
@@ -154,7 +154,8 @@ def against_nuts(contest):
     note = (
         f"{count * factor:.0f} draws in {len(chains)} processes after {set_up:.0f} s of start and warm-up; "
     )
-    note += f"{gradients.mean():.0f} gradients a draw at {1000 * each:.2g} ms, by {chains[0]['products']}"
+    note += f"{gradients.mean():.0f} gradients a draw at {1000 * each:.2g} ms"
+    note += f" (in trials, {chains[0]['products']})"
     note += f"; extrapolated from {count}" * bool(factor > 1)
     errors = {name: error / factor**0.5 for name, error in errors.items()}
     row = contest.add(

@@ -3,8 +3,8 @@
     python -m benchmarks.scaling [--only NAME ...] [--scale X]
 
 Both sizes share one random geometry, and learn their scales, except for the plain sparse solve. Each runs
-through the library in a new warm process, and its memory is counted above that of the idle process, so that
-no cost of starting hides the growth.
+through the library in a new process that has solved the smaller one, and its memory is counted above that of
+the idle process, so that no cost of starting hides the growth.
 """
 
 import sys
@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import feature_applications as applications
 from benchmarks import feature_solves
-from benchmarks.features import accuracy, warm_up
+from benchmarks.features import accuracy
 from benchmarks.interfaces import Bench
 from benchmarks.report import Report, Target, parser
 
@@ -34,9 +34,10 @@ def _grown(name, options, report):
     """Rows for the two sizes, and each one's memory above the idle process."""
     make, side, power = APPLICATIONS[name]
     side *= options.scale * np.random.default_rng(options.seed).uniform(0.95, 1.05)
-    for label, factor in (("base", 1), (f"{GROWTH} times", GROWTH ** (1 / power))):
-        case = make(np.random.default_rng(options.seed), round(round(side) * factor))
-        with Bench(warm_up()) as bench:
+    sides = {"base": round(side), f"{GROWTH} times": round(round(side) * GROWTH ** (1 / power))}
+    cases = {label: make(np.random.default_rng(options.seed), side) for label, side in sides.items()}
+    for label, case in cases.items():
+        with Bench([cases["base"].call]) as bench:
             idle = bench.idle_gibibytes()
             row = report.add(bench.time(f"{name}, {label}", case, "library"))
         yield row, row.gibibytes - idle

@@ -96,9 +96,10 @@ class Task:
         (folder / "settings.json").write_text(json.dumps(settings))
 
     def content(self):
-        """Arrays that determine the task."""
-        settings = [*self.grid, *(getattr(self, name) for name in _SETTINGS)]
-        return [self.A.data, self.A.indices, self.A.indptr, self.z, np.array(settings, float)]
+        """Arrays that tell this task from others, whatever the last digits of its operator."""
+        left, right = (np.random.default_rng(0).standard_normal((side, 2)) for side in self.A.shape)
+        projections = np.float32([*(left.T @ (self.A @ right)).ravel(), *self.z @ left])
+        return [projections, np.array([*self.grid, *(getattr(self, name) for name in _SETTINGS)], float)]
 
     def checker(self, count, *, on_disk=False):
         """A function from anything that has a `mean` and an `sd` to its errors at `count` random pixels."""
