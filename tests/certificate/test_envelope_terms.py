@@ -253,6 +253,6 @@ def test_the_whole_tail_sums_every_cut_and_the_part_beyond_the_shell(closer, mon
     monkeypatch.setattr(whole, "fresh_curvature", lambda *_: 0.0)
     monkeypatch.setattr(whole, closer, curvature)
     monkeypatch.setattr(whole, "convex_tail", lambda _, alpha: Tail(alpha, 1.0))
-    found = whole.bound_outside(evidence, replace(local, radius=30.0), Holds(evidence), True)
+    found = whole.bound_outside(evidence, replace(local, radius=30.0), True)
     assert_allclose((found.mass, found.moment), (0.25 + 0.001 * len(cuts), 1 + 0.01 * len(cuts)))
     assert np.all(regions[-1].offsets >= evidence.limits(30.0).offsets)

@@ -160,4 +160,4 @@ def test_a_large_problem_with_an_improper_prior_is_not_tried(monkeypatch):
 @pytest.mark.parametrize(("error", "expected"), [(0.005, True), (0.1, False), (0.3, False)])
 def test_the_forecast_refuses_large_errors(error, expected):
     evidence, _ = evidence_for("entrywise", "cg", error=error)
-    assert may_close(evidence, Holds(evidence)) == expected
+    assert may_close(evidence) == expected

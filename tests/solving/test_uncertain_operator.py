@@ -106,16 +106,14 @@ def test_every_solver_proves_the_whole_posterior(kind, solver, needs_cholmod):
 
 
 def test_a_local_proof_says_what_is_no_proof(monkeypatch):
-    monkeypatch.setattr("mixlap.certificate.proof._CHEAP_ENTRIES", 0)
-    monkeypatch.setattr("mixlap.certificate.proof.may_close", lambda *_: False)
+    monkeypatch.setattr("mixlap.certificate.proof.tries_whole", lambda *_: False)
     certificate = mixlap.solve(small_ct(ERRORS["entrywise"])[0], solver="cg").certificate
     assert certificate.status == "locally_certified"
     assert "no proof" in certificate.explanation and "'whole'" in certificate.explanation
 
 
 def test_gross_misfit_withholds_a_local_certificate(monkeypatch):
-    monkeypatch.setattr("mixlap.certificate.proof._CHEAP_DENSE_WORK", 0)
-    monkeypatch.setattr("mixlap.certificate.proof.may_close", lambda *_: False)
+    monkeypatch.setattr("mixlap.certificate.proof.tries_whole", lambda *_: False)
     problem = ct(16, views=40, uncertainty=relative(0.002)).problem
     certificate = mixlap.solve(replace(problem, noise_sd=problem.noise_sd / 2)).certificate
     assert certificate.status == "estimated" and "does not fit the data" in certificate.explanation

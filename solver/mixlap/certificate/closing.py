@@ -43,8 +43,9 @@ def fresh_curvature(evidence: Evidence, limits: Limits, least: float) -> float:
     )
 
 
-def may_close(evidence: Evidence, holds: Holds) -> bool:
+def may_close(evidence: Evidence) -> bool:
     """A forecast: whether the fit's floor bears the least drain, and the narrowest region that it leaves."""
+    holds = Holds(evidence)
     anchor, floor = evidence.anchor, holds.fitted.floor
     if not _LEAST_DRAIN * (holds.unit_drain / floor).max() < 1:
         return False

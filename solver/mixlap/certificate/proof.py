@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mixlap.certificate.closing import may_close
 from mixlap.certificate.curvature import Distance, Local, with_tail
-from mixlap.certificate.holds import Holds, dominance
+from mixlap.certificate.holds import dominance
 from mixlap.certificate.local import Evidence, first_radius, prove_locally
 from mixlap.certificate.theorem import laplace_distance
 from mixlap.certificate.whole import bound_outside
@@ -40,7 +40,7 @@ def is_useful(distance: Distance) -> bool:
     return distance.tv <= USEFUL_TV and math.isfinite(sum(vars(distance).values()))
 
 
-def tries_whole(space: Workspace) -> bool:
+def spares_no_cost(space: Workspace) -> bool:
     """Whether the whole posterior is tried by every means, and not only by those that cost little."""
     operator = space.target.operator
     if space.options.certificate == "whole":
@@ -48,6 +48,11 @@ def tries_whole(space: Workspace) -> bool:
     if space.plan.solver == "dense":
         return operator.work_if_dense + space.target.unknowns**3 <= _CHEAP_DENSE_WORK
     return operator.work + 10 * space.target.prior.operator.work <= _CHEAP_ENTRIES
+
+
+def tries_whole(evidence: Evidence) -> bool:
+    space = evidence.space
+    return spares_no_cost(space) or (_has_cheap_prior(space) and may_close(evidence))
 
 
 def prove(evidence: Evidence) -> Proof | str:
@@ -98,10 +103,10 @@ def _by_curvature(evidence: Evidence) -> Proof | str:
 
 def _extend(evidence: Evidence, local: Local) -> Proof | str:
     """From the region to the whole posterior, which needs a nearly empty shell."""
-    evidence.space.monitor.stage("bounding the mass elsewhere", 0.95)
-    holds, is_thorough = Holds(evidence), tries_whole(evidence.space)
-    if not (is_thorough or (_has_cheap_prior(evidence.space) and may_close(evidence, holds))):
+    if not tries_whole(evidence):
         return "it was not tried at this size (certificate 'whole' tries it)"
+    evidence.space.monitor.stage("bounding the mass elsewhere", 0.95)
+    is_thorough = spares_no_cost(evidence.space)
     for _ in range(3 if is_thorough else 1):
         if local.shell <= 100 * evidence.shell_goal:
             break
@@ -111,7 +116,7 @@ def _extend(evidence: Evidence, local: Local) -> Proof | str:
         local = wider
     if local.shell > 0.01:
         return "the curvature falls too fast to show that the region's boundary carries no mass"
-    tail = bound_outside(evidence, local, holds, is_thorough)
+    tail = bound_outside(evidence, local, is_thorough)
     if isinstance(tail, str):
         return tail if is_thorough else f"{tail} (certificate 'whole' tries harder)"
     distance = with_tail(local.distance, tail)

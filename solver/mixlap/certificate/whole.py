@@ -24,15 +24,18 @@ _EASE_FROM_GAP = 80
 # Widths are the mean log of the rows' largest variances over the fit's. Below these, easing is tried,
 # convexity is tried, and a plain round gains less than an eased one.
 _EASE_FROM_WIDTH, _CLOSE_FROM_WIDTH, _NARROW = 4.5, 1.5, 1.0
-# Floors that may be proved where the cost must stay below the rest of the solve's.
+# Plain rounds that may be made where the cost must stay below the rest of the solve's.
 _FEW_FLOORS = 4
 # Any curvature will do, but one below this adds to the bounds on sds.
 _AMPLE_CURVATURE = 0.2
+# About the share of the rows' weights that the closing keeps.
+_CLOSING_SHARE = 0.2
 
 
-def bound_outside(evidence: Evidence, local: Local, holds: Holds, is_thorough: bool) -> Tail | str:
+def bound_outside(evidence: Evidence, local: Local, is_thorough: bool) -> Tail | str:
     """The posterior's tail outside the local region, or the condition that failed."""
-    rounds, envelopes, space = _Rounds(evidence, local), Envelopes(evidence, holds), evidence.space
+    holds, space = Holds(evidence), evidence.space
+    rounds, envelopes = _Rounds(evidence, local), Envelopes(evidence, holds)
     if not rounds.advance(envelopes.plain):
         return "the prior is not positive definite"
     for count in range(_MOST_ROUNDS):
@@ -53,6 +56,8 @@ def bound_outside(evidence: Evidence, local: Local, holds: Holds, is_thorough: b
             and rounds.close(fresh_curvature(evidence, rounds.hull, _AMPLE_CURVATURE), 0.1)
         ):
             break
+        if eases and rounds.width < _NARROW and _add_closing_floor(evidence, holds, rounds.limits):
+            continue
         dearer: list[Callable[[Limits], Envelope | None]] = [envelopes.plain]
         if is_thorough and eases:
             dearer.insert(rounds.width >= _NARROW, envelopes.eased)
@@ -63,6 +68,16 @@ def bound_outside(evidence: Evidence, local: Local, holds: Holds, is_thorough: b
                 rounds.close(fresh_curvature(evidence, rounds.hull, 0.01), 0.1)
             break
     return rounds.outcome
+
+
+def _add_closing_floor(evidence: Evidence, holds: Holds, limits: Limits) -> bool:
+    """Floors are very concave in the weights, so those far from the closing's own serve it badly."""
+    weights = _CLOSING_SHARE / limits.variance_range(evidence.anchor)[1]
+    if np.mean(holds.proved[-1].weights / weights) < 0.3:
+        with suppress(NotDefinite, NotConverged):
+            holds.prove(weights)
+            return True
+    return False
 
 
 class _Rounds:
