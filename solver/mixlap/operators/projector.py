@@ -151,7 +151,7 @@ class Projector(Formula):
     def _strip_lines(self, image: FloatArray) -> int:
         """An even number of like strips, whose lines are whole rounds of the kernel's steps."""
         most = min(max(_COLUMN_BYTES // image[0].nbytes, _FEWEST_LINES), _MOST_LINES)
-        return 8 * math.ceil(self._size / (2 * math.ceil(self._size / (2 * most))) / 8)
+        return 4 * math.ceil(self._size / (2 * math.ceil(self._size / (2 * most))) / 4)
 
     def _image_in(self, lines: FloatArray, paths: RayPaths) -> FloatArray:
         """The view, as a part of the image, of an array in the layout that these rays step through."""

@@ -19,7 +19,7 @@ from mixlap.operators.ray_paths import FRACTION_BITS
 
 # Bands of a Gram matrix that are found in one pass.
 BANDS = 16
-_MOST_STEPS = 8
+_MOST_STEPS = 4
 _MANTISSA_BITS = {32: 23, 64: 52}
 
 
@@ -32,17 +32,6 @@ def _fractions(emit: Emitter, position: Any, count: int) -> Any:
     """The position's fraction fills each lane, so that a sum of them overflows and stays a fraction."""
     top = emit.builder.lshr(emit.builder.shl(position, WHOLE(64 - FRACTION_BITS)), WHOLE(64 - emit.bits))
     return emit.spread(emit.builder.trunc(top, ir.IntType(emit.bits)), count)
-
-
-def _sides(emit: Emitter, fractions: Any) -> list[Any]:
-    """The shares 1 - f of the first cell, and f of the second."""
-    builder, whole, count = emit.builder, fractions.type, fractions.type.count
-    reals = ir.VectorType(emit.real, count)
-    one, two = reals([1.0] * count), reals([2.0] * count)
-    # Below the exponent of 1, the bits of f read as 1 + f.
-    mantissa = builder.lshr(fractions, whole([emit.bits - _MANTISSA_BITS[emit.bits]] * count))
-    shifted = builder.bitcast(builder.or_(mantissa, builder.bitcast(one, whole)), reals)
-    return [builder.fsub(two, shifted), builder.fsub(shifted, one)]
 
 
 class _Walk:
@@ -88,11 +77,24 @@ class _Walk:
         return emit.place(self._strip, offset, 2 * self._lanes)
 
     def _shares(self, fractions: Any, steps: int) -> Any:
-        sides, count = _sides(self._emit, fractions), fractions.type.count
-        if self._is_squared:
-            sides = [self._emit.builder.fmul(side, side) for side in sides]
-        places = [k % count + count * (k // self._lanes % 2) for k in range(2 * steps * self._lanes)]
-        return self._emit.picked(sides[0], places, sides[1])
+        """1 - f for each step's first cell, and f for its second."""
+        emit, builder, whole, count = self._emit, self._emit.builder, fractions.type, fractions.type.count
+        reals, lanes = ir.VectorType(emit.real, count), range(2 * steps * self._lanes)
+        # Below the exponent of 1, the bits of f read as 1 + f.
+        mantissa = builder.lshr(fractions, whole([emit.bits - _MANTISSA_BITS[emit.bits]] * count))
+        shifted = builder.bitcast(builder.or_(mantissa, builder.bitcast(reals([1.0] * count), whole)), reals)
+        if count < len(lanes):
+            sides = builder.fsub(reals([2.0] * count), shifted), builder.fsub(shifted, reals([1.0] * count))
+            shares = emit.picked(sides[0], [k % count + count * (k // self._lanes) for k in lanes], sides[1])
+        else:
+            # Both cells lie in one register, and one multiply-add serves them.
+            signs, starts = (
+                reals([own[k // self._lanes % 2] for k in lanes]) for own in ((-1.0, 1.0), (2.0, -1.0))
+            )
+            shares = builder.fadd(
+                builder.fmul(shifted, signs, flags=["contract"]), starts, flags=["contract"]
+            )
+        return builder.fmul(shares, shares) if self._is_squared else shares
 
 
 def _type_follow(
