@@ -21,6 +21,7 @@ from mixlap.model.entrywise import EntrywiseCovariance
 from mixlap.model.grouped import GroupedCovariance
 from mixlap.model.precisions import truncation_leak
 from mixlap.model.prior import PriorTerm
+from mixlap.model.storing import may_factor, needs_matrix, with_matrix
 from mixlap.model.target import Target
 from mixlap.model.whitening import whitening_of
 from mixlap.operators.base import EPS, Operator
@@ -29,27 +30,22 @@ from mixlap.operators.declared import as_operator, realised
 from mixlap.operators.formula import Formula
 from mixlap.operators.functions import EXACT_ADJOINT_GAP, FunctionOperator
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES, SparseOperator
-from mixlap.operators.stored import stored_operator
 from mixlap.progress import Monitor
 from mixlap.reuse import reused
-from mixlap.spec.declared import STORED_UP_TO
 from mixlap.spec.operators import MatrixFree
 from mixlap.spec.options import Options
 from mixlap.spec.priors import BasisPrior, GaussianPrior
 from mixlap.spec.problem import Problem
 from mixlap.spec.scales import left_out
 from mixlap.spec.uncertainty import (
-    NO_ENTRIES,
     DenseUncertainty,
     EntrywiseUncertainty,
     SmoothRowUncertainty,
-    Uncertainty,
 )
 
 _MOST_BLOCK_CONDITION = 1e11
 # The share of a cut direction's precision that the data may supply.
 _MOST_LEAK = 0.01
-_MOST_FACTORED_ROW = 125
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +85,8 @@ def build(
     noise_variance = np.square(problem.row_sds(None if whitening is None else 1.0))
     row_scales = noise_variance**-0.5 if whitening is None else whitening.matrix.diagonal()
     pilot, void_proofs = operator_of(given, "the operator", row_scales, prior.matrix.diagonal())
-    if _needs_matrix(pilot, uncertainty, solver):
-        pilot = reused(("stored", problem.operator), partial(_stored, pilot))
+    if needs_matrix(pilot, uncertainty, solver):
+        pilot = reused(("stored", problem.operator), partial(with_matrix, pilot))
     operator, data = pilot, problem.data
     if whitening is not None:
         operator, data = whitening.after(pilot), whitening.matrix @ data
@@ -134,19 +130,14 @@ def plan_for(built: Built, options: Options) -> planner.Plan:
         weights=1 / target.noise_variance,
     )
     # Only the matrix tells whether a sparse factor beats iteration, which is itself faster without one.
-    if asked == "auto" and _may_factor(target.operator):
-        plan = choose(_stored(target.operator))
+    if asked == "auto" and may_factor(target.operator):
+        plan = choose(with_matrix(target.operator))
         if plan.is_direct:
             return plan
     plan = choose(target.operator)
     if block is None:
         return plan
     return replace(plan, reason=f"{plan.reason} For the operator block ({block.solver}): {block.reason}")
-
-
-def _may_factor(operator: Operator) -> bool:
-    most = min(STORED_UP_TO, _MOST_FACTORED_ROW * operator.shape[0])
-    return isinstance(operator, Formula) and operator.entry_bound <= most
 
 
 def _require_measured(target: Target) -> None:
@@ -183,26 +174,6 @@ def _realised(given: Any) -> Operator | MatrixFree:
     """A user's functions stay as they are, until their adjoint is checked."""
     given = realised(given)
     return given if isinstance(given, MatrixFree) else as_operator(given)
-
-
-def _needs_matrix(operator: Operator, uncertainty: Uncertainty, solver: str) -> bool:
-    """Whether a matrix-free operator must be stored after all."""
-    if operator.entries() is not None:
-        return False
-    is_formula = isinstance(operator, Formula)
-    if isinstance(uncertainty, EntrywiseUncertainty) and uncertainty.follows_entries:
-        if isinstance(operator, FunctionOperator):
-            raise InvalidProblem(NO_ENTRIES)
-        if uncertainty.needs_matrix or not is_formula:
-            return True
-    if isinstance(uncertainty, SmoothRowUncertainty):
-        # The solver asked for serves the operator block. Without a matrix, each group costs a whole product.
-        return uncertainty.groups is not None and isinstance(operator, Formula) and operator.is_storable
-    return is_formula and solver in ("dense", "sparse", "cholmod")
-
-
-def _stored(operator: Operator) -> Operator:
-    return stored_operator(operator.probe())
 
 
 def operator_of(given: Any, name: str, row_scales: FloatArray, floors: FloatArray) -> tuple[Operator, str]:
