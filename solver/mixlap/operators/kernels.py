@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mixlap.operators.compiled import kernel
+from mixlap.operators.emitter import prefetch
 
 # Independent sums for each row, which hide the latency of a fused multiply-add.
 _CHAINS = 4
@@ -96,9 +97,9 @@ def gram_bands(
 ) -> None:
     """out[j, k] += sum_m weights[m] B[m, j] B[m, j + distances[k]], for j in the range `columns`.
 
-    B is a CSR matrix with its entries to `power`, 1 or 2, and the distances are nonnegative.
+    B is a CSR matrix with its entries to `power`, 1 or 2, and the distances are a nonnegative tuple.
     """
-    scattered = np.zeros(len(out) + distances.max())
+    scattered = np.zeros(len(out) + max(distances))
     for row in range(len(indptr) - 1):
         begin, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         for position in range(begin, end):
@@ -108,6 +109,10 @@ def gram_bands(
             column, value = np.int64(indices[position]), values[position]
             if columns[0] <= column < columns[1]:
                 own = weights[row] * (value if power == 1 else value * value)
+                # Columns of a row are often too far apart for the processor to foresee.
+                ahead = np.int64(indices[min(position + np.uint64(16), end - np.uint64(1))]) * len(distances)
+                prefetch(out, ahead)
+                prefetch(out, ahead + len(distances) - 1)
                 for band in range(len(distances)):
                     out[np.uint64(column), band] += own * scattered[np.uint64(column + distances[band])]
         for position in range(begin, end):

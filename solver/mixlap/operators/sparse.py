@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # Below this many entries the kernel cannot win back the time that loading numba takes.
 KERNEL_FROM_ENTRIES = 150_000
-_TILES_FROM_ENTRIES = 150_000
+# Smaller matrices gain little from tiles, since their blocks already stay in a core's cache.
+_TILES_FROM_ENTRIES = 1_000_000
 # Entries times the bytes in a row of the block, or 16 if that is more.
 _THREADS_FROM_WORK = 16_000_000
 
@@ -104,7 +105,15 @@ class SparseOperator(Operator):
         from mixlap.operators.kernels import gram_bands
 
         matrix, out = self._copies.get(False, np.float64, 1), np.zeros((self.shape[1], len(distances)))
-        arrays = (matrix.indptr, matrix.indices, matrix.data, self._power, weights, distances, out)
+        arrays = (
+            matrix.indptr,
+            matrix.indices,
+            matrix.data,
+            self._power,
+            weights,
+            tuple(distances.tolist()),
+            out,
+        )
         shares = equal_ranges(np.arange(len(out) + 1), self._threads(out))
         thread_map(lambda columns: gram_bands(*arrays, columns), shares)
         return out

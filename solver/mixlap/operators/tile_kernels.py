@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def _type_slice_product(
     squared: Any,
     lanes: Any,
 ) -> Any:
-    """Adds the slice that holds entries `begin:end`, times `block`, to out[rows[first_row:]].
+    """Adds the slice that holds entries `begin:end`, times `block`, to its rows of `out`: rows[first_row:].
 
     `squared` is 1 to square each entry, and else 0. The tuple `lanes` only carries the block's width.
     """
@@ -66,9 +67,17 @@ def _type_slice_product(
             )
             return builder.fmul(values, factors)
 
-        def row_of(data: Any, indices: Any, position: Any, lane: int) -> Any:
-            index = builder.zext(emit.entry(indices, builder.add(position, WHOLE(lane))), WHOLE)
-            start = builder.gep(data, [builder.mul(index, WHOLE(width))])
+        def columns_at(position: Any) -> Iterator[Any]:
+            """Read a word at a time, since loads are what the processor is short of. Little-endian."""
+            word = ir.IntType(16 * min(together, 4))
+            for first in range(0, together, 4):
+                place = builder.gep(columns.data, [builder.add(position, WHOLE(first))])
+                packed = builder.load(builder.bitcast(place, word.as_pointer()), align=2)
+                for shift in range(0, word.width, 16):
+                    yield builder.trunc(builder.lshr(packed, word(shift)), ir.IntType(16))
+
+        def row_of(data: Any, index: Any) -> Any:
+            start = builder.gep(data, [builder.mul(builder.zext(index, WHOLE), WHOLE(width))])
             return builder.bitcast(start, ir.VectorType(emit.real, width).as_pointer())
 
         def ask_for(argument: int, offset: Any) -> None:
@@ -83,7 +92,7 @@ def _type_slice_product(
                 for argument in () if first else range(2, 5 if emit.bits == 64 else 4):
                     ask_for(argument, builder.add(position, WHOLE(_AHEAD)))
                 values = values_at(position)
-                gathered = [emit.load(row_of(panel, columns, position, lane)) for lane in range(together)]
+                gathered = [emit.load(row_of(panel, column)) for column in columns_at(position)]
                 if width == 1:
                     emit.add_to(sums[0], values, emit.joined(gathered))
                 else:
@@ -91,7 +100,12 @@ def _type_slice_product(
                         emit.add_to(total, emit.picked(values, [lane] * width), gathered[lane])
             for lane in range(together):
                 total = emit.picked(builder.load(sums[0]), [lane]) if width == 1 else builder.load(sums[lane])
-                emit.add_to(row_of(out.data, rows, first_row, first + lane), total)
+                row = emit.entry(rows, builder.add(first_row, WHOLE(first + lane)))
+                place = row_of(out.data, builder.ashr(row, row.type(1)))
+                is_new = builder.trunc(row, ir.IntType(1))
+                emit.store(
+                    place, builder.fadd(total, builder.select(is_new, total.type(None), emit.load(place)))
+                )
         return context.get_dummy_value()
 
     return types.void(block, out, columns, singles, tails, rows, *[types.int64] * 5, lanes), generate
@@ -112,7 +126,7 @@ def tiled_product(
     squared: Any,
     lanes: Any,
 ) -> None:
-    """Adds to `out` the slices spans[panel, 0]:spans[panel, 1] of each panel, times `block`."""
+    """Fills the rows of `out` in the slices spans[panel, 0]:spans[panel, 1], which are whole windows."""
     columns, singles, tails = entries
     width, line = len(lanes), CACHE_LINE // block.itemsize
     for panel in range(len(spans)):
@@ -121,7 +135,7 @@ def tiled_product(
             if width >= line:
                 for lane in range(SLICE_ROWS):
                     for offset in range(0, width, line):
-                        prefetch(out, rows[np.uint64(first + lane)] * width + offset)
+                        prefetch(out, (rows[np.uint64(first + lane)] >> 1) * width + offset)
             begin, end = starts[number], starts[number + 1]
             _slice_product(
                 block, out, columns, singles, tails, rows, panel << shift, first, begin, end, squared, lanes
@@ -130,15 +144,28 @@ def tiled_product(
 
 @kernel
 def count_entries(
-    indptr: Any, indices: Any, transposed: Any, shifts: Any, places: Any, mask: Any, counts: Any, span: Any
+    indptr: Any,
+    indices: Any,
+    transposed: Any,
+    shifts: Any,
+    places: Any,
+    mask: Any,
+    counts: Any,
+    lasts: Any,
+    span: Any,
 ) -> None:
-    """Counts each entry of the CSR rows `span` in counts[places[panel, window] + (row & mask)]."""
+    """Counts each entry of the CSR rows `span` in counts[places[panel, window] + (row & mask)].
+
+    The same place in `lasts` gets the last such entry's column within its panel.
+    """
     for i in range(span[0], span[1]):
         for position in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             j = np.int64(indices[position])
             row, column = (j, i) if transposed else (i, j)
             tile = places[np.uint64(column >> shifts[0]), np.uint64(row >> shifts[1])]
-            counts[np.uint64(tile + (row & mask))] += 1
+            segment = np.uint64(tile + (row & mask))
+            counts[segment] += 1
+            lasts[segment] = column & ((1 << shifts[0]) - 1)
 
 
 @kernel

@@ -26,10 +26,10 @@ from mixlap.operators.shares import equal_ranges
 from mixlap.operators.tile_kernels import SLICE_ROWS, count_entries, place_entries, tiled_product
 
 # 4,096 rows of a float32 block are 512 KiB. Wider panels serve where those would cut the rows too short.
-_PANEL_SHIFTS = (12, 13, 14)
+_PANEL_SHIFTS = (12, 13)
 _WINDOW_SHIFT = 10
-# With fewer entries than this in the average segment, plain CSR is as fast.
-_LEAST_SEGMENT = 12
+# With fewer entries than this in the average row or segment, plain CSR is as fast on wide blocks.
+_LEAST_ROW, _LEAST_SEGMENT = 40, 12
 # Sorting a tile's segments by length saves padding but parts neighbours, so it waits for this much.
 _SORT_FROM_PADDING = 1.12
 _MOST_PADDING = 1.4
@@ -44,7 +44,9 @@ class Tiles:
     shifts: tuple[int, int]  # of a panel's columns and a window's rows
     entries: tuple[Any, Any, Any]  # columns, float32 values and tails
     starts: IntArray  # each slice's first entry
-    rows: IntArray  # each slice's rows; `row_count` stands for none
+    # Twice each segment's row, plus one for a row's first. Row `row_count` is a spare.
+    rows: IntArray
+    empty_rows: IntArray
     first_slices: IntArray  # by panel and window
     work_before: IntArray  # by window
     # False where an entry is beyond float32's range, so that no tail restores it.
@@ -58,10 +60,9 @@ class Tiles:
     def product(self, block: FloatArray, power: int, threads: int) -> FloatArray:
         """The entries to `power`, 1 or 2, times a block that is laid out for the kernels."""
         out = aligned(self.row_count + 1, block.shape[1], block.dtype)
-        out[-1] = 0
+        out[self.empty_rows] = 0
 
         def band(windows: tuple[int, int]) -> None:
-            out[windows[0] << self.shifts[1] : windows[1] << self.shifts[1]] = 0
             layout = self.entries, self.starts, self.rows, self.first_slices.take(windows, axis=1)
             tiled_product(*layout, self.shifts[0], block, out, power - 1, (0,) * block.shape[1])
 
@@ -74,7 +75,7 @@ class Tiles:
 def tiled(matrix: sparse.csr_array, transposed: bool) -> Tiles | None:
     """None where tiles would not be faster than CSR. No transposed copy is made on the way."""
     rows = matrix.shape[transposed]
-    if matrix.nnz < _LEAST_SEGMENT * rows or rows >= 2**31:
+    if matrix.nnz < _LEAST_ROW * rows or rows >= 2**30:
         return None
     # Few rows still give the threads some windows each.
     window_shift = min(max((rows // 16).bit_length(), 5), _WINDOW_SHIFT)
@@ -98,16 +99,16 @@ class _Cutter:
         count, (panels, windows) = self._matrix.nnz, self._grid
         if _LEAST_SEGMENT * panels * windows > count:
             return None
-        sizes = self._counts(np.arange(panels * windows), 0, panels * windows)
+        sizes, _ = self._counts(np.arange(panels * windows), 0, panels * windows)
         filled = np.flatnonzero(sizes)
         if 2 * len(filled) * self._window > count:
             return None
         places = np.zeros(panels * windows, np.int64)
         places[filled] = self._window * np.arange(len(filled))
-        lengths = self._counts(places, self._window - 1, len(filled) * self._window)
+        lengths, last_columns = self._counts(places, self._window - 1, len(filled) * self._window)
         if _LEAST_SEGMENT * np.count_nonzero(lengths) > count:
             return None
-        segments, steps = _slices(lengths.reshape(-1, self._window))
+        segments, steps = _slices(lengths.reshape(-1, self._window), last_columns.reshape(-1, self._window))
         starts = np.concatenate([[0], SLICE_ROWS * steps.cumsum()])
         if starts[-1] > _MOST_PADDING * count:
             return None
@@ -121,13 +122,19 @@ class _Cutter:
         fits = self._each_span(place_entries, self._matrix.data, *self._geometry(places), cursors, entries)
         tile_of_slice = filled[segments[:, 0] >> self._shifts[1]]
         rows = (tile_of_slice % windows * self._window)[:, None] + (segments & (self._window - 1))
+        rows = np.minimum(rows, self._row_count).ravel()
+        firsts = np.full(self._row_count + 1, len(rows))
+        np.minimum.at(firsts, rows, np.arange(len(rows)))
+        marked = (2 * rows).astype(np.int32)
+        marked[firsts[firsts < len(rows)]] += 1
         corners = windows * np.arange(panels)[:, None] + np.arange(windows + 1)
         return Tiles(
             row_count=self._row_count,
             shifts=self._shifts,
             entries=entries,
             starts=starts,
-            rows=np.minimum(rows, self._row_count).astype(np.int32).ravel(),
+            rows=marked,
+            empty_rows=np.flatnonzero(firsts == len(rows)),
             first_slices=np.searchsorted(tile_of_slice, corners),
             work_before=np.concatenate([[0], sizes.reshape(self._grid).sum(axis=0).cumsum()]),
             is_exact=all(fits),
@@ -136,10 +143,10 @@ class _Cutter:
     def _geometry(self, places: IntArray) -> tuple[bool, tuple[int, int], IntArray]:
         return self._transposed, self._shifts, places.reshape(self._grid)
 
-    def _counts(self, places: IntArray, mask: int, size: int) -> IntArray:
-        counts = np.zeros(size, np.int64)
-        self._each_span(count_entries, *self._geometry(places), mask, counts)
-        return counts
+    def _counts(self, places: IntArray, mask: int, size: int) -> tuple[IntArray, Any]:
+        counts, last_columns = np.zeros(size, np.int64), np.full(size, 2**16 - 1, np.uint16)
+        self._each_span(count_entries, *self._geometry(places), mask, counts, last_columns)
+        return counts, last_columns
 
     def _each_span(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The spans of CSR rows end where tiles do, so no two write to the same place."""
@@ -150,9 +157,10 @@ class _Cutter:
         return list(self._pool.map(lambda span: function(indptr, indices, *arguments, span), spans))
 
 
-def _slices(lengths: IntArray) -> tuple[IntArray, IntArray]:
+def _slices(lengths: IntArray, last_columns: Any) -> tuple[IntArray, IntArray]:
     """From the segments' lengths by tile: each slice's segments, as flat indices, and its longest."""
-    order = np.argsort(lengths == 0, axis=1, kind="stable")
+    # Segments that end near each other tend to share their columns. The empty ones go last.
+    order = np.argsort(last_columns, axis=1, kind="stable")
     padded = SLICE_ROWS * _longest(np.take_along_axis(lengths, order, axis=1)).reshape(len(order), -1).sum(
         axis=1
     )
