@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray, IntArray
-from mixlap.linalg.cholmod import best_structure, is_installed
+from mixlap.linalg.orders import best_structure
 from mixlap.linalg.solver import NotDefinite, power_norm
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES
 
@@ -49,14 +49,11 @@ def semidefinite_root(
     if matrix.nnz >= KERNEL_FROM_ENTRIES and diagonal.min() > 0:
         from mixlap.linalg.panels import Panels
 
-        structure = best_structure(matrix, owner)[0]
-        # With no rival order to judge it by, a thick dissection may be far worse than SuperLU's order.
-        if structure.is_thin or is_installed():
-            try:
-                steps = Panels(matrix, structure, shift * diagonal, keep=False).diagonal
-            except NotDefinite:
-                return None
-            return partial(_large_root, matrix, shift), np.square(steps) / diagonal
+        try:
+            steps = Panels(matrix, best_structure(matrix, owner), shift * diagonal, keep=False).diagonal
+        except NotDefinite:
+            return None
+        return partial(_large_root, matrix, shift), np.square(steps) / diagonal
     found = eliminate(matrix, shift)
     return None if found is None else (found.root, found.pivots)
 
@@ -64,7 +61,7 @@ def semidefinite_root(
 def _large_root(matrix: sparse.csr_array, shift: float) -> sparse.csr_array:
     from mixlap.linalg.panels import Panels
 
-    structure = best_structure(matrix)[0]
+    structure = best_structure(matrix)
     lower = Panels(matrix, structure, shift * matrix.diagonal()).lower()
     return sparse.csr_array(sparse.csc_array((lower.data, structure.order[lower.indices], lower.indptr)))
 
