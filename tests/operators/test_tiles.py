@@ -14,9 +14,12 @@ from mixlap.operators import tiles
 from mixlap.operators.sparse import SparseOperator
 
 
-@pytest.fixture
-def small_tiles():
+@pytest.fixture(params=["tiles for each direction", "one set of tiles"])
+def small_tiles(request):
     with pytest.MonkeyPatch.context() as patch:
+        if request.param == "one set of tiles":
+            patch.setattr("mixlap.operators.sparse._FLIP_FROM_ENTRIES", 0)
+            patch.setattr("mixlap.operators.sparse._FLIP_FROM_COLUMNS", 0)
         patch.setattr("mixlap.operators.sparse._TILES_FROM_ENTRIES", 0)
         patch.setattr("mixlap.operators.sparse._THREADS_FROM_WORK", 0)
         for name, value in [
@@ -42,7 +45,7 @@ def ragged_matrix(rng, rows=150, columns=140):
 
 
 @settings(
-    max_examples=60,
+    max_examples=40,
     deadline=None,
     derandomize=True,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
@@ -82,9 +85,10 @@ def test_float64_products_see_every_bit_of_the_entries(small_tiles, scale):
 
 @pytest.mark.parametrize("column", [0, 1, 64])
 def test_an_infinity_reaches_only_the_rows_that_hold_its_column(small_tiles, column):
-    matrix, vector = ragged_matrix(np.random.default_rng(0)), np.ones(140)
-    vector[column] = np.inf
-    assert_allclose(SparseOperator(matrix, compiled=True).times(vector), matrix @ vector, atol=1e-12)
+    matrix, vector = ragged_matrix(np.random.default_rng(0), 140, 140), np.ones(140)
+    operator, vector[column] = SparseOperator(matrix, compiled=True), np.inf
+    assert_allclose(operator.times(vector), matrix @ vector, atol=1e-12)
+    assert_allclose(operator.adjoint_times(vector), matrix.T @ vector, atol=1e-12)
 
 
 def test_threads_and_pickling_change_no_bit(small_tiles):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 KERNEL_FROM_ENTRIES = 150_000
 # Smaller matrices gain little from tiles, since their blocks already stay in a core's cache.
 _TILES_FROM_ENTRIES = 1_000_000
+# Here memory counts for more than time, so one set of tiles serves both ways. Threads share the columns.
+_FLIP_FROM_ENTRIES, _FLIP_FROM_COLUMNS = 2**27, 2**16
 # Entries times the bytes in a row of the block, or 16 if that is more.
 _THREADS_FROM_WORK = 16_000_000
 
@@ -155,8 +157,13 @@ class SparseOperator(Operator):
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def _kernel_product(self, transposed: bool, block: FloatArray) -> FloatArray:
-        used, block, tiles = block.shape[1], kernel_block(block), self._copies.tiles(transposed)
-        if tiles is not None and tiles.serves(block):
+        used, block = block.shape[1], kernel_block(block)
+        if transposed and self._entry_count >= _FLIP_FROM_ENTRIES and self.shape[1] >= _FLIP_FROM_COLUMNS:
+            tiles = self._copies.tiles(False)
+            if tiles is not None and tiles.serves(block, flipped=True):
+                return tiles.flipped_product(block, self._power)[:, :used]
+        tiles = self._copies.tiles(transposed)
+        if tiles is not None and tiles.serves(block, flipped=False):
             return tiles.product(block, self._power, self._threads(block))[:, :used]
         matrix = self._copies.get(transposed, block.dtype.type, 1)
         return _csr_product(matrix, block, self._power, self._threads(block))[:, :used]

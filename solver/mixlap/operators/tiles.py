@@ -23,7 +23,8 @@ from mixlap.arrays import FloatArray, IntArray
 from mixlap.executor import thread_count, thread_map
 from mixlap.operators.blocks import aligned
 from mixlap.operators.shares import equal_ranges
-from mixlap.operators.tile_kernels import SLICE_ROWS, count_entries, place_entries, tiled_product
+from mixlap.operators.tile_kernels import SLICE_ROWS, tiled_product
+from mixlap.operators.tile_layout_kernels import count_entries, place_entries
 
 # 4,096 rows of a float32 block are 512 KiB. Wider panels serve where those would cut the rows too short.
 _PANEL_SHIFTS = (12, 13)
@@ -41,6 +42,7 @@ _ENTRIES_IN_TASK = 2**20
 @dataclass(frozen=True, kw_only=True)
 class Tiles:
     row_count: int
+    column_count: int
     shifts: tuple[int, int]  # of a panel's columns and a window's rows
     entries: tuple[Any, Any, Any]  # columns, float32 values and tails
     starts: IntArray  # each slice's first entry
@@ -52,10 +54,10 @@ class Tiles:
     # False where an entry is beyond float32's range, so that no tail restores it.
     is_exact: bool
 
-    def serves(self, block: FloatArray) -> bool:
-        """Padding multiplies each panel's first row by zero, which would spread an infinity there."""
+    def serves(self, block: FloatArray, *, flipped: bool) -> bool:
+        """Padding would spread an infinity in a row that it multiplies by zero. Unflipped, those are few."""
         is_precise = self.is_exact or block.dtype == np.float32
-        return is_precise and bool(np.isfinite(block[:: 1 << self.shifts[0]]).all())
+        return is_precise and bool(np.isfinite(block[:: 1 if flipped else 1 << self.shifts[0]]).all())
 
     def product(self, block: FloatArray, power: int, threads: int) -> FloatArray:
         """The entries to `power`, 1 or 2, times a block that is laid out for the kernels."""
@@ -64,12 +66,30 @@ class Tiles:
 
         def band(windows: tuple[int, int]) -> None:
             layout = self.entries, self.starts, self.rows, self.first_slices.take(windows, axis=1)
-            tiled_product(*layout, self.shifts[0], block, out, power - 1, (0,) * block.shape[1])
+            tiled_product(*layout, self.shifts[0], block, out, power - 1, (0,) * block.shape[1], ())
 
         thread_map(
             band, equal_ranges(self.work_before, threads * -(-self.row_count // (threads * _BAND_ROWS)))
         )
         return out[:-1]
+
+    def flipped_product(self, block: FloatArray, power: int) -> FloatArray:
+        """The same with the transpose, in up to twice the time that its own tiles would take."""
+        out, shift = aligned(self.column_count, block.shape[1], block.dtype), self.shifts[0]
+
+        def panel(number: int) -> None:
+            part = out[number << shift : (number + 1) << shift]
+            part[:] = 0
+            layout = (
+                self.entries,
+                self.starts,
+                self.rows,
+                self.first_slices[number, None].take((0, -1), axis=1),
+            )
+            tiled_product(*layout, shift, block, part, power - 1, (0,) * block.shape[1], (0,))
+
+        thread_map(panel, range(len(self.first_slices)))
+        return out
 
 
 def tiled(matrix: sparse.csr_array, transposed: bool) -> Tiles | None:
@@ -130,6 +150,7 @@ class _Cutter:
         corners = windows * np.arange(panels)[:, None] + np.arange(windows + 1)
         return Tiles(
             row_count=self._row_count,
+            column_count=self._matrix.shape[not self._transposed],
             shifts=self._shifts,
             entries=entries,
             starts=starts,
