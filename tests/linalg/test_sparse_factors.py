@@ -14,6 +14,7 @@ from benchmarks.field_problems import PRIORS, field, laplacian, posterior_precis
 from mixlap.executor import running_on
 from mixlap.linalg import cholmod, planner, structure
 from mixlap.linalg.forms import Form
+from mixlap.linalg.orders import best_structure
 from mixlap.linalg.panels import Panels
 from mixlap.linalg.solver import NotDefinite
 from mixlap.linalg.structure import Structure
@@ -69,7 +70,7 @@ def test_factors_solves_and_variances_are_exact_on_any_graph_in_any_order(matrix
 
 
 def test_threads_change_no_digit():
-    matrix, found = laplacian(120, 130), []
+    matrix, found = laplacian(150, 140), []
     for threads in (1, 4):
         with running_on(threads):
             panels = Panels(matrix, Structure(matrix))
@@ -113,13 +114,14 @@ def test_a_factor_whitens_inverts_and_is_the_same_once_sent(solver, request):
     assert_array_equal(pickle.loads(pickle.dumps(factor)).colour(np.eye(255)), root)
 
 
-def test_an_irregular_graph_goes_to_cholmod_or_else_to_multigrid(needs_cholmod, monkeypatch):
+@pytest.mark.parametrize("with_cholmod", [True, False])
+def test_an_irregular_graph_is_ordered_by_minimum_degree(with_cholmod, request, monkeypatch):
+    if with_cholmod:
+        request.getfixturevalue("needs_cholmod")
+    monkeypatch.setattr(cholmod, "is_installed", lambda: with_cholmod)
     rng = np.random.default_rng(0)
-    links = random_tree(40_000, rng) + sparse.random_array((40_000, 40_000), density=2e-6, rng=rng)
-    prior = PriorTerm(mixlap.GaussianPrior(dominant(links)), 40_000)
-    assert planner.factor_plan(prior.matrix, prior, 2e6, np.inf).solver == "cholmod"
-    monkeypatch.setattr(cholmod, "is_installed", lambda: False)
-    assert planner.factor_plan(prior.matrix, prior, 2e6, np.inf) is None
+    matrix = dominant(random_tree(40_000, rng) + sparse.random_array((40_000,) * 2, density=2e-6, rng=rng))
+    assert best_structure(matrix).entries < 1e6 < Structure(matrix).entries / 4
 
 
 @pytest.mark.parametrize(("noise_sd", "expected"), [(0.003, "sparse"), (0.1, "cg")])

@@ -19,8 +19,8 @@ from scipy.linalg import lapack
 from mixlap.arrays import FloatArray
 from mixlap.estimators.probing import signs
 from mixlap.estimators.spectral_probes import NeedsDouble, Probes
-from mixlap.linalg.cholmod import best_structure
 from mixlap.linalg.dense import cholesky
+from mixlap.linalg.orders import quick_structure
 from mixlap.linalg.patterns import analysed
 from mixlap.linalg.planner import MAX_DENSE_UNKNOWNS, MAX_FACTOR_ENTRIES
 from mixlap.linalg.solver import NotDefinite, require_positive_diagonal
@@ -105,7 +105,7 @@ class SpectralSum(ABC):
             self._structure = analysed(Structure, self.matrix, self)
             self._is_best = self._structure.is_thin
         if work > _RIVAL_ORDER_COST * least and not self._is_best:
-            self._structure, self._is_best = best_structure(self.matrix)[0], True
+            self._structure, self._is_best = quick_structure(self.matrix), True
         found = self._structure
         if found and found.entries <= MAX_FACTOR_ENTRIES and work > self.factorisations * found.work:
             raise _FactorIsCheaper

@@ -1,4 +1,4 @@
-"""Sparse Cholesky by CHOLMOD, whose orders suit irregular graphs. Every call into scikit-sparse is here."""
+"""Sparse Cholesky by CHOLMOD. Every call into scikit-sparse is in this file."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from mixlap.arrays import FloatArray
+from mixlap.arrays import FloatArray, IntArray
 from mixlap.linalg.patterns import analysed, canonical
 from mixlap.linalg.solver import NotDefinite
 from mixlap.linalg.supernodal import SupernodalFactor
 
 if TYPE_CHECKING:
     from mixlap.linalg.panels import Panels
-    from mixlap.linalg.structure import Structure
 
 # Bytes of a factor for each stored entry of its matrix, as on a large 2-D mesh.
 _BYTES_FOR_ENTRY = 100
@@ -42,16 +41,8 @@ def _columns(matrix: sparse.csr_array) -> sparse.csc_matrix:
     return columns
 
 
-def best_structure(pattern: sparse.csr_array, owner: Any = None) -> tuple[Structure, bool]:
-    """That of nested dissection, and True; or that of minimum degree, where it halves the work."""
-    from mixlap.linalg.structure import Structure
-
-    dissected = analysed(Structure, pattern, owner)
-    if dissected.is_thin or not is_installed():
-        return dissected, True
-    order = _library().analyze(_columns(pattern), mode="simplicial", ordering_method="amd", use_long=True).P()
-    rival = Structure(pattern, lambda _: order)
-    return (rival, False) if 2 * rival.multiplications < dissected.multiplications else (dissected, True)
+def minimum_degree(pattern: sparse.csr_array) -> IntArray:
+    return _library().analyze(_columns(pattern), mode="simplicial", ordering_method="amd", use_long=True).P()
 
 
 class _Analysis:

@@ -134,7 +134,7 @@ def _best_cut(nodes: Any, size: int, levels: Any, tallies: Any, bounds: Any) -> 
     for landmark in range(_LANDMARKS):
         nearer = 0
         for level in range(top):
-            count = np.int64(tallies[level * _LANDMARKS + landmark])
+            count = int(tallies[level * _LANDMARKS + landmark])
             farther = size - nearer - count
             if _BALANCE * min(nearer, farther) >= size and count + 0.5 < least * nearer * farther:
                 best = landmark, bounds[landmark] + level, count, nearer

@@ -35,7 +35,7 @@ def _routine(library: str, name: str) -> Any:
     def type_call(_: Any, *given: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             def reference(value: Any, kind: Any) -> Any:
-                if isinstance(kind, types.Integer) and kind.bitwidth > 8:
+                if isinstance(kind, types.Integer) and kind != types.uint8:
                     value = context.cast(builder, value, kind, types.int32)
                 return (
                     value if isinstance(kind, types.CPointer) else cgutils.alloca_once_value(builder, value)

@@ -93,4 +93,4 @@ class Panels:
 
     def _with_room(self, block: FloatArray) -> tuple[FloatArray, FloatArray]:
         assert block.ndim == 2 and len(block) == len(self.diagonal) and self._values.size
-        return np.require(block, float, "CAW"), np.empty(block.shape)
+        return np.require(block, float, ["C", "A", "W"]), np.empty(block.shape)

@@ -21,8 +21,8 @@ def canonical(matrix: sparse.csr_array) -> sparse.csr_array:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    indices, indptr = (np.require(each, np.int32, "CW") for each in (matrix.indices, matrix.indptr))
-    result = sparse.csr_array((np.require(matrix.data, float, "CW"), indices, indptr), matrix.shape)
+    indices, indptr = (np.require(each, np.int32, ["C", "W"]) for each in (matrix.indices, matrix.indptr))
+    result = sparse.csr_array((np.require(matrix.data, float, ["C", "W"]), indices, indptr), matrix.shape)
     result.has_canonical_format = True
     return result
 

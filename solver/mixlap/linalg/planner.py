@@ -14,10 +14,12 @@ from mixlap.linalg import cholmod
 from mixlap.linalg.cg import ConjugateGradients
 from mixlap.linalg.dense import DenseFactor
 from mixlap.linalg.forms import Base, Form
+from mixlap.linalg.orders import quick_structure
 from mixlap.linalg.preconditioners import CosinePreconditioner, jacobi
 from mixlap.linalg.solver import Solver
 from mixlap.linalg.supernodal import SupernodalFactor
 from mixlap.operators.base import SPARSE_GRAM_COST, Operator, gram_work, sparse_gram
+from mixlap.operators.formula import Formula
 from mixlap.progress import Monitor
 
 SPARSE_FACTORS = {"sparse": SupernodalFactor, "cholmod": cholmod.CholmodFactor}
@@ -37,7 +39,10 @@ _DRAW_WORK, _UNKNOWN_ENTRIES = 100, 60
 _NEEDS = {True: (2.6, 200, 1, 200), False: (9, 7000, 3, 300)}
 # One multiplication in SciPy's sparse product of local rows.
 _GRAM_WORK = 40
+# The data's share of H's diagonal over the prior's, at which a blur's draws cost `_DRAW_WORK`.
 _USUAL_CONTRAST = 40
+# The factor of a large grid has at least this many times its matrix's entries.
+_LEAST_GRID_FILL = 6
 _DENSE_BLOCK = 1500
 # A factor with more than this many times the block's entries is slower to solve with than multigrid.
 _BLOCK_FILL = 150
@@ -98,20 +103,19 @@ def choose(
         else min(operator.work_if_dense, SPARSE_GRAM_COST * gram_work(rows))
     )
     # An uncertain operator needs many factors, for its fit and its proofs, but hardly more draws.
-    dense_work = (assembly + columns**3) * (1 if is_exact else 4) if _fits_dense(operator) else np.inf
+    dense_work = (assembly + columns**3) * (1 if is_exact else 6) if _fits_dense(operator) else np.inf
     dense = Plan("dense", f"Dense Cholesky, since {columns:,} unknowns are few at this tolerance.")
     if dense_work <= _DENSE_WORK:
         return dense
     if rows is not None and gram_work(rows) <= _FACTORED_ROW * max(rows.nnz, columns):
         hardness = _hardness(rows, prior, weights) if is_exact and weights is not None else 1.0
         budget = min(hardness * iterating, dense_work) / factorisations - _GRAM_WORK * gram_work(rows)
-        if _least_factor_work(rows, prior) <= budget:
+        room = MAX_FACTOR_ENTRIES / held
+        if _least_factor_work(rows, prior, room) <= budget:
             pattern = prior.matrix
             if gram_work(rows) > rows.nnz:
                 pattern = abs(pattern) + sparse_gram(abs(rows), np.ones(rows.shape[0]))
-            if plan := factor_plan(
-                pattern, prior, MAX_FACTOR_ENTRIES / held, budget, solves / factorisations
-            ):
+            if plan := factor_plan(pattern, prior, room, budget, solves / factorisations):
                 return plan
     if dense_work <= _DENSE_WORK / 2 + iterating:
         return dense
@@ -140,17 +144,14 @@ def choose_for_block(block: Base, asked: str) -> Plan:
 def factor_plan(
     pattern: sparse.csr_array, owner: Base, entries: float, work: float, entry_work: float = 0.0
 ) -> Plan | None:
-    """The sparse factorisation that suits this pattern, if it stays within these limits.
+    """A sparse factorisation of this pattern, if it stays within these limits.
 
     Its work includes `entry_work` for each of its entries.
     """
-    structure, is_dissected = cholmod.best_structure(pattern, owner)
+    structure = quick_structure(pattern, owner)
     if structure.entries > entries or structure.work + entry_work * structure.entries > work:
         return None
-    size = f"{structure.entries:,} entries"
-    if is_dissected:
-        return Plan("sparse", f"Sparse Cholesky, since nested dissection leaves a factor of {size}.")
-    return Plan("cholmod", f"CHOLMOD, since the graph is irregular and its factor has at most {size}.")
+    return Plan("sparse", f"Sparse Cholesky, since the factor has only {structure.entries:,} entries.")
 
 
 def _hardness(rows: sparse.csr_array, prior: Base, weights: FloatArray) -> float:
@@ -161,17 +162,18 @@ def _hardness(rows: sparse.csr_array, prior: Base, weights: FloatArray) -> float
     return float(np.clip(seen / prior.matrix.diagonal().sum() / _USUAL_CONTRAST, 0.3, 4))
 
 
-def _least_factor_work(rows: sparse.csr_array, prior: Base) -> float:
+def _least_factor_work(rows: sparse.csr_array, prior: Base, most_entries: float) -> float:
     """A low guess from a few columns of A'A, which spares forming it where it has no chance."""
     size = rows.shape[1]
     picks = np.zeros((size, 3))
     picks[np.random.default_rng(0).integers(size, size=3), range(3)] = 1
     degree = float(np.median(np.count_nonzero(rows.T @ (rows @ picks), axis=0)))
-    if degree > size / 8:
-        # The factor would be full.
+    if max(degree, prior.matrix.nnz / size) > size / 8 or size * degree > most_entries:
         return np.inf
     if prior.grid is None or len(prior.grid) < 2:
         return size * degree**2 / 8
+    if size * degree * _LEAST_GRID_FILL > most_entries:
+        return np.inf
     # Nested dissection of a square, or a band along a strip.
     return min(0.4 * (size * degree) ** 1.5, size * degree * (size / max(prior.grid)) ** 2 / 8)
 
@@ -193,6 +195,8 @@ def _fits_dense(operator: Operator) -> bool:
 
 
 def _has_entries_to_give(operator: Operator) -> bool:
+    if isinstance(operator, Formula):
+        return operator.is_storable
     return operator.entries() is not None or operator.shape[0] * operator.shape[1] <= MAX_PROBED_ENTRIES
 
 

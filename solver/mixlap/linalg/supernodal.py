@@ -1,4 +1,4 @@
-"""The built-in sparse Cholesky solver, in a nested-dissection order."""
+"""The built-in sparse Cholesky solver."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from scipy import sparse
 from mixlap.arrays import FloatArray
 from mixlap.errors import TooLarge
 from mixlap.linalg.forms import Form
-from mixlap.linalg.patterns import analysed
+from mixlap.linalg.orders import best_structure
 from mixlap.linalg.solver import Factor, require_positive_diagonal
 from mixlap.linalg.substitution import Substitution
 
@@ -33,9 +33,8 @@ class SupernodalFactor(Factor):
 
     def _factorise(self, matrix: sparse.csr_array) -> None:
         from mixlap.linalg.panels import Panels
-        from mixlap.linalg.structure import Structure
 
-        structure = analysed(Structure, matrix, self.form.base)
+        structure = best_structure(matrix, self.form.base)
         if structure.entries > _MOST_ENTRIES:
             raise TooLarge(f"The sparse factor would hold {structure.entries:,} entries; choose cg or amg.")
         self._stored = Panels(matrix, structure)
