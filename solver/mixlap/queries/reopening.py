@@ -24,14 +24,16 @@ from mixlap.model.target import Target
 from mixlap.posterior.mixture import Mixture
 from mixlap.posterior.result import Draws, GaussianFit, Posterior
 from mixlap.progress import Monitor
+from mixlap.reuse import reused
 from mixlap.spec.problem import Problem
 
 # Draws over which the rows' weights are averaged.
 _WEIGHING_DRAWS = 64
 # The lightest components are left out of an average while they hold less than this share of the tolerance.
 _NEGLIGIBLE_SHARE = 0.01
-# Proving a floor under the precision costs far more than one solve, and serves every later question.
-_FLOORS: WeakKeyDictionary[Posterior, Ratio] = WeakKeyDictionary()
+# Proving a floor under the precision costs far more than one solve, and serves every later question. A
+# posterior may have two: for its precision with the rows' tilts, and without.
+_FLOORS: WeakKeyDictionary[Posterior, dict[bool, Ratio]] = WeakKeyDictionary()
 
 
 def problem_of(posterior: Posterior) -> Problem:
@@ -66,11 +68,7 @@ def fitted_gaussian(space: Workspace, posterior: Posterior) -> CentredGaussian:
     if posterior.method == "laplace":
         # Its precision has a negative term, which iterative solvers cannot draw from directly.
         return fisher_gaussian(space, Expansion(space.target, posterior.mean))
-    if law.tilts is None:
-        return _plain_gaussian(space, posterior, law.row_weights)
-    covariance = space.target.covariance
-    directions = None if covariance is None else covariance.directions(posterior.mean)
-    return bounded_gaussian(space, space.prepare(precision_of(space.target, law, directions)))
+    return _gaussian_of(space, posterior, law)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,16 +99,36 @@ def linearisations(
         weights = (1 / space.target.variances(np.ascontiguousarray(law.values[chosen].T))).mean(axis=1)
     else:
         weights = law.row_weights
-    yield Linearisation(1.0, space.target, weights, _plain_gaussian(space, posterior, weights))
+    yield Linearisation(
+        1.0, space.target, weights, _gaussian_of(space, posterior, GaussianFit(row_weights=weights))
+    )
 
 
-def _plain_gaussian(space: Workspace, posterior: Posterior, weights: FloatArray) -> CentredGaussian:
-    solver = space.prepare(space.target.precision(weights))
-    if isinstance(solver, Factor):
-        return CentredGaussian(solver, None)
-    if posterior not in _FLOORS:
-        _FLOORS[posterior] = space.floor(solver)
-    return CentredGaussian(solver, _FLOORS[posterior])
+def _gaussian_of(space: Workspace, posterior: Posterior, law: GaussianFit) -> CentredGaussian:
+    """A server decodes the posterior afresh for each question, so there only its content can recall it."""
+    target, options, is_tilted = space.target, posterior.options, law.tilts is not None
+
+    def prepared() -> CentredGaussian:
+        if is_tilted:
+            directions = None if target.covariance is None else target.covariance.directions(posterior.mean)
+            solver = space.prepare(precision_of(target, law, directions))
+        else:
+            solver = space.prepare(target.precision(law.row_weights))
+        if isinstance(solver, Factor):
+            return CentredGaussian(solver, None)
+        floors = _FLOORS.setdefault(posterior, {})
+        if is_tilted not in floors:
+            floors[is_tilted] = space.floor(solver)
+        return CentredGaussian(solver, floors[is_tilted])
+
+    chances, spent = (options.seed, options.failure_probability), space.ledger.spent
+    inputs = "question", posterior.problem, options.solver, space.plan, chances, law, posterior.mean
+    gaussian = reused(inputs, prepared)
+    if gaussian.floor is not None and space.ledger.spent == spent:
+        # An earlier question's floor may be wrong too, and what follows must not depend on who proved it.
+        space.ledger.spend("ratios")
+        space.streams.fresh("ratio")
+    return gaussian
 
 
 def _components(
