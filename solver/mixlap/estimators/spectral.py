@@ -37,7 +37,7 @@ _USEFUL_FLOOR = 1e-5
 # In BLAS multiplications, for each row and each entry: a probe's Lanczos step, and the cheapest factor.
 _STEP_WORK, _LEAST_FACTOR_WORK = (25, 2.5), (6000, 600)
 # Minimum degree is tried once the probes cost this many of the cheapest factors.
-_RIVAL_ORDER_COST = 8
+_RIVAL_ORDER_COST = 20
 
 
 class _FactorIsCheaper(Exception):
