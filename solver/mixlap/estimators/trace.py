@@ -12,7 +12,7 @@ from scipy import special
 
 from mixlap.arrays import FloatArray
 from mixlap.estimators.gaussian import CentredGaussian
-from mixlap.linalg.cg import orthonormaliser
+from mixlap.linalg.krylov import orthonormaliser
 from mixlap.operators.base import BLOCK_WIDTH, column_dots
 from mixlap.posterior.analyses import Estimate
 from mixlap.posterior.report import Grounds
