@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 # The widest sd bound that sampling may leave, in tolerances. The rest, up to 6, is for other errors.
 _WIDEST_BOUND = 4.6
 _FACTOR_WIDTH = 256
+_TINY_WORK = 2e4
 
 
 def draw_blocks(
@@ -68,7 +69,9 @@ def spread_blocks(function: Callable[[Item], Result], items: Iterable[Item], for
 
 
 def draw_accuracy(space: Workspace) -> float:
-    return min(1.5 * space.tolerance, 0.1)
+    """In sds. On a tiny problem further digits cost nothing, and keep the solves out of its bounds."""
+    is_tiny = space.affordable(_TINY_WORK, 0, 1) > 0
+    return min(1.5 * space.tolerance, 1e-3 if is_tiny else 0.1)
 
 
 def gaussian_variances(

@@ -15,6 +15,9 @@ from mixlap.linalg.orders import best_structure
 from mixlap.linalg.solver import NotDefinite, power_norm
 from mixlap.operators.sparse import KERNEL_FROM_ENTRIES
 
+# A full precision this small is not worth loading numba for.
+_FEW_UNKNOWNS = 1500
+
 
 @dataclass(frozen=True, eq=False)
 class Elimination:
@@ -46,7 +49,7 @@ def semidefinite_root(
 ) -> tuple[sparse.csr_array | Callable[[], sparse.csr_array], FloatArray] | None:
     """The `root` and `pivots` of `eliminate`. A large root is left as a function, as few need it."""
     diagonal = matrix.diagonal()
-    if matrix.nnz >= KERNEL_FROM_ENTRIES and diagonal.min() > 0:
+    if matrix.nnz >= KERNEL_FROM_ENTRIES and len(diagonal) > _FEW_UNKNOWNS and diagonal.min() > 0:
         from mixlap.linalg.panels import Panels
 
         try:
