@@ -1,6 +1,6 @@
 """The peers that need an interpreter of their own. Nothing here imports mixlap.
 
-    python -m benchmarks.peers rto|nuts|process FOLDER [--chains N] [--draws N] [--steps N] [--seconds X]
+    python -m benchmarks.peers rto|trials|nuts|process FOLDER [OPTIONS]
 
 For the samplers, FOLDER holds A.npz, z.npy, D.npz (the grid's differences, with D'D its Laplacian) and
 settings.json. Neither gains from a second thread, so each chain is a process with a core of its own. Chain I
@@ -21,7 +21,7 @@ _BEGAN = time.time()
 _NUTS_WARM_UP, _NUTS_CHUNK = 40, 10
 
 
-def _loaded(folder):
+def _loaded(folder, plain=False):
     """The task, the same as one least-squares problem with unit noise, and that problem's solution."""
     import numpy as np
     from scipy import sparse
@@ -30,9 +30,10 @@ def _loaded(folder):
     A, D, z = sparse.load_npz(folder / "A.npz"), sparse.load_npz(folder / "D.npz"), np.load(folder / "z.npy")
     settings = json.loads((folder / "settings.json").read_text())
     parts = A / settings["noise_sd"], np.sqrt(settings["strength"]) * D
-    matrix = sparse.vstack([part.astype(np.float32) for part in parts], format="csr")
+    matrix = sparse.vstack([part if plain else part.astype(np.float32) for part in parts], format="csr")
     data = np.append(z / settings["noise_sd"], np.zeros(D.shape[0]))
-    stacked = LinearOperator(matrix.shape, _fastest_product(matrix), _fastest_product(matrix.T), dtype=float)
+    products = (one.dot if plain else _fastest_product(one) for one in (matrix, matrix.T))
+    stacked = LinearOperator(matrix.shape, *products, dtype=float)
     start = lsqr(stacked, data, damp=np.sqrt(settings["strength"] * settings["ridge"]), atol=1e-6, btol=1e-6)
     return A, z, settings, stacked, data, start[0]
 
@@ -61,7 +62,7 @@ def rto(options, chain):
     import cuqi
     import numpy as np
 
-    A, _, settings, stacked, data, start = _loaded(options.folder)
+    A, _, settings, stacked, data, start = _loaded(options.folder, options.plain)
     model = cuqi.model.LinearModel(lambda x: stacked @ x, lambda y: stacked.T @ y, len(data), A.shape[1])
     x = cuqi.distribution.Gaussian(
         np.zeros(A.shape[1]), 1 / (settings["strength"] * settings["ridge"]), name="x"
@@ -85,43 +86,32 @@ def _products(A):
     from jax.experimental.sparse import BCOO
 
     A = A.astype(np.float32)
-    sides = [(A, A**2), (A.T.tocsr(), (A**2).T.tocsr())]
 
-    def in_jax(convert, matrices):
-        plain, squared = map(convert, matrices)
-        return lambda first, second: (plain @ first, squared @ second)
+    def in_jax(convert):
+        plain, squared = convert(A), convert(A**2)
+        return lambda x: (plain @ x, squared @ (x * x))
 
-    def in_scipy(matrices):
-        shapes = [jax.ShapeDtypeStruct(one.shape[:1], np.float32) for one in matrices]
-        plain, squared = (one.tocsc() for one in matrices)
+    def in_scipy(matrix):
+        plain, squared = matrix.tocsc(), (matrix**2).tocsc()
+        shapes = (jax.ShapeDtypeStruct(matrix.shape[:1], np.float32),) * 2
         return partial(
-            jax.pure_callback, lambda x, y: [plain @ np.asarray(x), squared @ np.asarray(y)], shapes
+            jax.pure_callback, lambda x, y: (plain @ np.asarray(x), squared @ np.asarray(y)), shapes
         )
 
-    def differentiable(prepare):
-        forward, backward = map(prepare, sides)
-        pair = jax.custom_vjp(lambda first, second: tuple(forward(first, second)))
-        pair.defvjp(lambda *both: (pair(*both), None), lambda _, pulls: tuple(backward(*pulls)))
-        return lambda x: pair(x, x * x)
-
-    yield "JAX's sparse products", differentiable(partial(in_jax, BCOO.from_scipy_sparse))
-    yield "SciPy's sparse products", differentiable(in_scipy)
-    if A.shape[0] * A.shape[1] < 20 * A.nnz:
-        yield "dense products", differentiable(partial(in_jax, lambda one: jnp.asarray(one.toarray())))
+    forward, backward = in_scipy(A), in_scipy(A.T)
+    pair = jax.custom_vjp(lambda first, second: forward(first, second))
+    pair.defvjp(lambda *both: (forward(*both), None), lambda _, pulls: backward(*pulls))
+    yield "SciPy's sparse products", lambda x: pair(x, x * x)
+    yield "JAX's sparse products", in_jax(BCOO.from_scipy_sparse)
+    if A.shape[0] * A.shape[1] < 50 * A.nnz:
+        yield "JAX's dense products", in_jax(lambda one: jnp.asarray(one.toarray()))
 
 
-def nuts(options, chain):
-    """NumPyro's NUTS on the exact marginal, in float32, with the fastest of its products.
-
-    All sds are about the same, so a short warm-up from near the solution tunes only the step. It draws until
-    it has enough or its time is up.
-    """
-    import jax
+def _potentials(folder):
+    """The exact marginal's potential by each kind of product, made lazily; and a start."""
     import jax.numpy as jnp
-    import numpy as np
-    from numpyro.infer.hmc import hmc
 
-    A, z, settings, _, _, start = _loaded(options.folder)
+    A, z, settings, _, _, start = _loaded(folder)
 
     def potential(products, x):
         image, (fitted, squares) = jnp.pad(x.reshape(settings["grid"]), 1), products(x)
@@ -130,35 +120,49 @@ def nuts(options, chain):
         s = settings["noise_sd"] ** 2 + settings["relative_sd"] ** 2 * squares
         return (jnp.sum((z - fitted) ** 2 / s + jnp.log(s)) + prior) / 2
 
-    def gradient_time(products):
-        gradient = jax.jit(jax.grad(partial(potential, products)))
-        return _least_time(lambda x: gradient(x).block_until_ready(), jnp.asarray(start))
+    return ((name, partial(potential, products)) for name, products in _products(A)), jnp.asarray(start)
 
-    # A user would make this choice once, so its time is not charged.
-    choosing, kinds = time.time(), dict(_products(A))
-    costs = {name: gradient_time(products) for name, products in kinds.items()}
-    products = kinds[min(costs, key=costs.get)]
-    began = _BEGAN + time.time() - choosing
 
-    initial, kernel = hmc(partial(potential, products), algo="NUTS")
-    tuning = {
-        "step_size": 0.1 * settings["noise_sd"] / settings["grid"][0] ** 0.5,
-        "adapt_mass_matrix": False,
-        "max_tree_depth": 7,
+def trials(options, chain):
+    """The seconds that a gradient takes by each kind of product. A user would try that once."""
+    import jax
+
+    potentials, start = _potentials(options.folder)
+    slopes = {name: jax.jit(jax.grad(potential)) for name, potential in potentials}
+    return {
+        name: _least_time(lambda x, slope=slope: slope(x).block_until_ready(), start)
+        for name, slope in slopes.items()
     }
-    state = initial(jnp.asarray(start), _NUTS_WARM_UP, rng_key=jax.random.PRNGKey(chain), **tuning)
+
+
+def nuts(options, chain):
+    """NumPyro's NUTS on the exact marginal, in float32.
+
+    All sds are about the same, so a short warm-up from near the solution tunes only the step. It draws until
+    it has enough or its time is up.
+    """
+    import jax
+    import numpy as np
+    from numpyro.infer.hmc import hmc
+
+    potentials, start = _potentials(options.folder)
+    initial, kernel = hmc(next(potential for name, potential in potentials if name == options.products))
+    tuning = {"step_size": 0.004, "adapt_mass_matrix": False, "max_tree_depth": 7}
+    # Compiled whole, its start is several times faster.
+    state = jax.jit(lambda x, key: initial(x, _NUTS_WARM_UP, rng_key=key, **tuning))(
+        start, jax.random.PRNGKey(chain)
+    )
     step, draws, times, gradients = jax.jit(kernel), [], [], []
     while len(draws) < _NUTS_WARM_UP + options.draws and (
-        time.time() - began < options.seconds or len(draws) < _NUTS_WARM_UP + _NUTS_CHUNK
+        time.time() - _BEGAN < options.seconds or len(draws) < _NUTS_WARM_UP + _NUTS_CHUNK
     ):
         state = step(state)
         draws.append(np.asarray(state.z, float))
-        times.append(time.time() - began)
+        times.append(time.time() - _BEGAN)
         gradients.append(int(state.num_steps))
     kept = slice(_NUTS_WARM_UP, None)
     found = {"draws": draws[kept], "times": times[kept], "gradients": gradients[kept]}
-    tried = ", ".join(f"{1000 * costs[name]:.2g} ms by {name}" for name in sorted(costs, key=costs.get))
-    return found | {"set_up": times[_NUTS_WARM_UP - 1], "products": tried}
+    return found | {"set_up": times[_NUTS_WARM_UP - 1], "warm_up_gradients": sum(gradients[:_NUTS_WARM_UP])}
 
 
 def process(options, chain):
@@ -184,7 +188,7 @@ def _run_chain(options, chain):
     np.savez(options.folder / f"peer-{chain}.npz", **_PEERS[options.peer](options, chain))
 
 
-_PEERS = {"rto": rto, "nuts": nuts, "process": process}
+_PEERS = {"rto": rto, "trials": trials, "nuts": nuts, "process": process}
 
 
 def main():
@@ -195,6 +199,8 @@ def main():
     parser.add_argument("--draws", type=int, default=400, help="in each chain")
     parser.add_argument("--steps", type=int, default=50, help="of LinearRTO's inner solves")
     parser.add_argument("--from-mean", action="store_true", help="where those start; default: the last draw")
+    parser.add_argument("--plain", action="store_true", help="LinearRTO's matrix stays in float64, by rows")
+    parser.add_argument("--products", default="SciPy's sparse products", help="for NUTS, as named by trials")
     parser.add_argument("--seconds", type=float, default=150, help="after which NUTS stops")
     options = parser.parse_args()
     with ProcessPoolExecutor(options.chains, multiprocessing.get_context("fork")) as pool:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.samplers --peer-python PYTHON [--only rto|nuts] [--nuts-seconds X]
 
-The peers pin NumPy, so they need their own environment: `pip install CUQIpy numpyro scikit-learn`. Each runs
+The peers pin NumPy, so they need their own environment: `pip install CUQIpy numpyro`. Each runs
 one chain on each core, and is charged for its start and for the fewest draws that meet the tolerance.
 
 LinearRTO takes the operator as exact, and is judged against that posterior. Its inner steps and draws come
@@ -12,13 +12,14 @@ draws, and with the mean from least squares, which needs fewer draws.
 NUTS stops after --nuts-seconds. If it has not met the tolerance by then, its time is extrapolated: the
 seconds a gradient, times the gradients that it spent, times the square of its error over the tolerance.
 
+A last row for each shows it as it is usually run, with one chain and its own products. No target rests on it.
+
 References and LinearRTO's settings are kept on disk, so the first run is some minutes longer.
 """
 
 import os
 import sys
 import tempfile
-from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,14 +30,14 @@ from benchmarks import rto_settings, speed_problems
 from benchmarks.interfaces import written
 from benchmarks.report import PROGRAMS, Report, Row, Target, metered, parser
 
-TOLERANCE, _RTO_DRAWS, _NUTS_DRAWS = 0.05, 20, 640
+TOLERANCE, _RTO_DRAWS, _PLAIN_DRAWS, _NUTS_DRAWS = 0.05, 20, 5, 560
 _RTO_PIXELS, _NUTS_PIXELS = 32, 512
 _RTO, _NUTS = "CUQIpy LinearRTO", "NumPyro NUTS"
 _PROVED = ("locally_certified", "certified")
 # The command as it runs where it does not try for the whole posterior.
 _LOCAL_ONLY = """
-import mixlap.answering, mixlap.certificate.proof, mixlap_cli.main
-mixlap.answering.tries_whole = mixlap.certificate.proof.tries_whole = lambda space: False
+import mixlap.certificate.proof, mixlap_cli.main
+mixlap.certificate.proof.tries_whole = lambda evidence: False
 mixlap_cli.main.main()
 """
 
@@ -67,12 +68,12 @@ class Contest:
         status, note = str(found.certificate.status), f"tv_bound {found.certificate.tv_bound or 0:.2g}"
         return self.add(work, **usage, errors=self.check(found), status=status, note=note)
 
-    def peer(self, name, draws, *flags):
+    def peer(self, name, chains, draws, *flags):
         """Each chain's file, and their memory together."""
         command = [self.options.peer_python, "-m", "benchmarks.peers", name, self.folder, *flags]
-        used = metered([*command, "--chains", self.chains, "--draws", -(-draws // self.chains)])
-        found = [dict(np.load(self.folder / f"peer-{chain}.npz")) for chain in range(self.chains)]
-        return found, used.gibibytes * self.chains
+        used = metered([*command, "--chains", chains, "--draws", -(-draws // chains)])
+        found = [dict(np.load(self.folder / f"peer-{chain}.npz")) for chain in range(chains)]
+        return found, used.gibibytes * chains
 
     def require(self, row, statuses):
         worst = max(row.errors.values())
@@ -100,35 +101,37 @@ def against_rto(contest):
     tried = rto_settings.settings(exact, lambda: mixlap.solve(exact.problem()).sd, TOLERANCE)
     check = exact.checker(_RTO_PIXELS, on_disk=True)
 
-    @cache
-    def run(setting):
-        return contest.peer("rto", _RTO_DRAWS, "--steps", setting.steps, *["--from-mean"] * setting.from_mean)
+    for program, own_mean in ((_RTO, True), (f"{_RTO}, with the mean from LSQR", False)):
+        row = _rto_row(contest, program, tried, check, own_mean=own_mean)
+        report.add(Target.at_least(row.work, program, row.seconds / default.seconds, 50))
+    _rto_row(contest, f"{_RTO}, as usually run", tried, check, own_mean=True, plain=True)
 
-    for own_mean, program in ((True, _RTO), (False, f"{_RTO}, with the mean from LSQR")):
-        best = min(
-            tried, key=partial(rto_settings.Setting.products_for, tolerance=TOLERANCE, own_mean=own_mean)
-        )
-        (chains, gibibytes), needed = run(best), best.draws_for(TOLERANCE, own_mean=own_mean)
-        draws = np.vstack([chain["draws"] for chain in chains])
-        seconds = max(chain["set_up"] + chain["seconds"] * needed / len(draws) for chain in chains)
-        mean = draws.mean(axis=0) if own_mean else chains[0]["mean"]
-        seen = check(
-            SimpleNamespace(
-                mean=mean, sd=np.sqrt(np.sum((draws - mean) ** 2, axis=0) / (len(draws) - own_mean))
-            )
-        )
-        errors = {
-            "mean": needed**-0.5 if own_mean else seen["mean"],
-            "sd": np.hypot(best.bias, best.noise / needed**0.5),
-        }
-        start = "the mean" if best.from_mean else "the last draw"
-        note = (
-            f"{needed:.0f} draws of {best.steps} steps from {start}, "
-            f"in {len(chains)} processes; extrapolated from {len(draws)}, whose errors were "
-            f"{seen['mean']:.2g} and {seen['sd']:.2g}"
-        )
-        contest.add(name, program=program, seconds=seconds, gibibytes=gibibytes, errors=errors, note=note)
-        report.add(Target.at_least(f"CT, {name}", program, seconds / local.seconds, 50))
+
+def _rto_row(contest, program, tried, check, *, own_mean, plain=False):
+    best = min(tried, key=lambda setting: setting.products_for(TOLERANCE, own_mean=own_mean))
+    flags = ["--steps", best.steps, *["--from-mean"] * best.from_mean, *["--plain"] * plain]
+    chains, gibibytes = contest.peer(
+        "rto", *((1, _PLAIN_DRAWS) if plain else (contest.chains, _RTO_DRAWS)), *flags
+    )
+    draws, needed = (
+        np.vstack([chain["draws"] for chain in chains]),
+        best.draws_for(TOLERANCE, own_mean=own_mean),
+    )
+    seconds = max(chain["set_up"] + chain["seconds"] * needed / len(draws) for chain in chains)
+    mean = draws.mean(axis=0) if own_mean else chains[0]["mean"]
+    variances = np.sum((draws - mean) ** 2, axis=0) / (len(draws) - own_mean)
+    seen = check(SimpleNamespace(mean=mean, sd=np.sqrt(variances)))
+    errors = {
+        "mean": needed**-0.5 if own_mean else seen["mean"],
+        "sd": np.hypot(best.bias, best.noise / needed**0.5),
+    }
+    start = "the mean" if best.from_mean else "the last draw"
+    note = f"{needed:.0f} draws of {best.steps} steps from {start}; "
+    note += "one chain in float64; " if plain else f"{len(chains)} chains with float32 products; "
+    note += f"extrapolated from {len(draws)}, whose errors were {seen['mean']:.2g} and {seen['sd']:.2g}"
+    return contest.add(
+        contest.name, program=program, seconds=seconds, gibibytes=gibibytes, errors=errors, note=note
+    )
 
 
 def against_nuts(contest):
@@ -136,7 +139,10 @@ def against_nuts(contest):
     contest.require(ours, _PROVED)
     if not contest.options.peer_python:
         return
-    chains, gibibytes = contest.peer("nuts", _NUTS_DRAWS, "--seconds", contest.options.nuts_seconds)
+    costs = contest.peer("trials", 1, 0)[0][0]
+    fastest, own = min(costs, key=costs.get), min((name for name in costs if "JAX" in name), key=costs.get)
+    flags = "--seconds", contest.options.nuts_seconds, "--products", fastest
+    chains, gibibytes = contest.peer("nuts", contest.chains, _NUTS_DRAWS, *flags)
     times, draws, gradients = (
         np.concatenate([one[key] for one in chains]) for key in ("times", "draws", "gradients")
     )
@@ -154,14 +160,22 @@ def against_nuts(contest):
     note = (
         f"{count * factor:.0f} draws in {len(chains)} processes after {set_up:.0f} s of start and warm-up; "
     )
-    note += f"{gradients.mean():.0f} gradients a draw at {1000 * each:.2g} ms"
-    note += f" (in trials, {chains[0]['products']})"
+    note += f"{gradients.mean():.0f} gradients a draw at {1000 * each:.2g} ms, by {fastest}"
     note += f"; extrapolated from {count}" * bool(factor > 1)
     errors = {name: error / factor**0.5 for name, error in errors.items()}
     row = contest.add(
         contest.name, program=_NUTS, seconds=seconds, gibibytes=gibibytes, errors=errors, note=note
     )
     contest.report.add(Target.at_least(row.work, _NUTS, seconds / ours.seconds, 200))
+    spent = chains[0]["warm_up_gradients"] + factor * gradients[first].sum()
+    note = f"one chain; extrapolated as {spent:,.0f} gradients at {1000 * costs[own]:.2g} ms, by {own}"
+    contest.add(
+        contest.name,
+        program=f"{_NUTS}, as usually run",
+        seconds=spent * float(costs[own]),
+        errors=errors,
+        note=note,
+    )
 
 
 def main(argv=None):

@@ -6,6 +6,8 @@ Each section appends to one file of results, so sections can run singly. `tables
 all of them as Markdown, with the verdict on each target, and `plot` draws docs/pictures/cost.png. With no
 section, all run. A section's own options are listed by `python -m benchmarks.SECTION --help`, and may be
 given here if it runs alone. Needs Linux. Exits with 1 if a target is missed.
+
+The peers pin NumPy, so they need their own environment: `pip install CUQIpy numpyro scikit-learn imate mkl`.
 """
 
 import subprocess

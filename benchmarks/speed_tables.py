@@ -71,20 +71,21 @@ def markdown(records):
 
 
 def plot(records, path):
-    """Lines join the sizes of one case. A peer's point has the colour of its application."""
+    """Lines join the sizes of one case. A peer's point has its application's colour, and its variants
+    are left out."""
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from PIL import Image
 
     def series(run, row):
         kind = next((name for name in _APPLICATIONS if row.work.startswith(name)), None)
-        return kind, run["section"], row.program.split(",")[0]
+        return kind, run["section"], row.program
 
     sheet, legend, peers = Figure(figsize=(9, 3.8), layout="constrained"), {}, {}
     panels = dict(zip(("seconds", "gibibytes"), sheet.subplots(1, 2), strict=True))
     for (kind, section, program), pairs in _grouped(records, series).items():
         rows = sorted((row for _, row in pairs if row.entries), key=lambda row: row.entries)
-        if not (kind and rows) or section == "features":
+        if not (kind and rows) or section == "features" or "," in program:
             continue
         style = {"color": f"C{_APPLICATIONS.index(kind)}", "linestyle": "", "marker": "o", "markersize": 5}
         if program != "mixlap":
