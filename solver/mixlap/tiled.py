@@ -27,10 +27,10 @@ def add_gram(total: FloatArray, scale: float, root: FloatArray) -> None:
 
     def add(band: slice) -> None:
         above, own = slice(band.start), root[:, band]
-        _call("dsyrk", "U", "T", own.shape[1], depth, scale, own, 1.0, total[band, band])
+        _call("dsyrk", "U", "T", own.shape[1], depth, float(scale), own, 1.0, total[band, band])
         if band.start:
             sides = band.start, own.shape[1], depth
-            _call("dgemm", "T", "N", *sides, scale, root[:, above], own, 1.0, total[above, band])
+            _call("dgemm", "T", "N", *sides, float(scale), root[:, above], own, 1.0, total[above, band])
 
     # The tallest bands first, so that the threads end together.
     thread_map(add, reversed(_bands(size, root.size * size / 2)))
@@ -87,10 +87,10 @@ def _call(name: str, *arguments: Any) -> None:
     for value in arguments:
         if isinstance(value, str):
             references.append(value.encode())
-        elif isinstance(value, int | float):
-            references.append(
-                ctypes.byref((ctypes.c_int if isinstance(value, int) else ctypes.c_double)(value))
-            )
+        elif isinstance(value, int):
+            references.append(ctypes.byref(ctypes.c_int(value)))
+        elif isinstance(value, float):
+            references.append(ctypes.byref(ctypes.c_double(value)))
         elif isinstance(value, ctypes.c_int):
             references.append(ctypes.byref(value))
         else:
