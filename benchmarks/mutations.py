@@ -38,7 +38,7 @@ PROOFS = {
         "_deviation _stein_distance _truncation __add__ subgaussian_moment convex_tail with_tail",
     ),
     "certificate/local": ([CURVATURE, REGION], "gaps _for_this_count limits _spreads_and_leverage"),
-    "certificate/minorant": ([ENVELOPE], "minorant mean_square_overshoot"),
+    "certificate/minorant": ([ENVELOPE], "folded_drain minorant mean_square_overshoot"),
     "certificate/holds": (
         [HOLD],
         "scaled __init__ prove at drained sway_of sway widening _shares dominance atom_ceiling _mixed_floor",

@@ -149,10 +149,11 @@ def test_a_fresh_envelope_follows_the_manual(kind, solver, eased, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("solver", ["dense", "cg"])
-def test_a_carried_envelope_holds_and_follows_the_manual(kind, solver, monkeypatch):
+@pytest.mark.parametrize("folds", [False, True])
+def test_a_carried_envelope_holds_and_follows_the_manual(kind, solver, folds, monkeypatch):
     evidence, o, holds, envelopes, _ = started(kind, solver)
     limits, push = evidence.limits(12.0), np.array([0.03, -0.02, 0.01, 0.04])
-    easing = replace(low_knees(evidence), allowances=0.05 * o.s0 * np.linspace(1, 2, len(o.s0)))
+    easing = replace(low_knees(evidence), allowances=0.05 * o.s0 * np.linspace(1, 2, len(o.s0)), folds=folds)
     monkeypatch.setattr(envelope, "carried_easing", lambda *_: easing)
     monkeypatch.setattr(evidence.fit.solver, "solve", None, raising=False)
     leave_a_residual(evidence.fit.solver, push)
@@ -160,7 +161,10 @@ def test_a_carried_envelope_holds_and_follows_the_manual(kind, solver, monkeypat
 
     least, hold = o.Q + oracle.gram(o.A, 1 / exact.s2) - exact.drain, found.hold
     assert_holds(hold, o, least)
-    tight, gradient = holds.drained(1 / exact.s1, found.bound.drain(evidence.anchor)), exact.G @ exact.shift
+    drain = found.bound.folded_drain(evidence.anchor) if folds else found.bound.drain(evidence.anchor)
+    if folds:
+        assert_allclose(drain.dense, np.tensordot(exact.K + exact.KY * (o.c @ o.m), o.C, 1), atol=1e-12)
+    tight, gradient = holds.drained(1 / exact.s1, drain), exact.G @ exact.shift
     assert np.all(oracle.spreads(o, np.linalg.inv(exact.G)).rows <= found.row_variances)
     assert_allclose(
         found.row_variances, np.minimum(tight.spreads.rows, tight.widening * evidence.spreads.rows)

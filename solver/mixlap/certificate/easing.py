@@ -12,9 +12,11 @@ from mixlap.certificate.local import Evidence
 from mixlap.certificate.minorant import Easing, mean_square_overshoot
 from mixlap.certificate.region import Limits
 
-# The choices, on three axes: knees in sds, the share of the rows' weight that pays for the c_m, stretches.
-_KNEES = np.arange(1.0, 5.5, 0.2)[:, None, None]
-_PAID = np.array([0.01, 0.03, 0.1, 0.2, 0.35, 0.5])[:, None]
+# The choices, on three axes: knees in sds, ways to pay for the drain on the c_m, and stretches.
+_KNEES = np.arange(1.0, 7.0, 0.2)[:, None, None]
+# It takes either this share of the rows' weight, or adds this multiple to the drain on the atoms.
+_PAID = np.array([0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0, 0, 0, 0, 0])[:, None]
+_FOLDED = np.array([0, 0, 0, 0, 0, 0, 0.03, 0.1, 0.3, 1, 3])[:, None]
 _STRETCHES = np.array([1.5, 2.2, 4.0, 8.0])
 _LEAST_KEPT = 0.05
 # Once the variances grow by less than this, the aim is convexity on the next region, not its width.
@@ -45,18 +47,21 @@ def carried_easing(evidence: Evidence, holds: Holds, limits: Limits) -> Easing |
         * (chi_square + 2 * _KNEES * (misfits @ sds) + _KNEES**2 * (sds @ sds))
         / len(sds)
     )
-    kept = 1 - drain * np.array([(holds.unit_drain / hold.floor).max() for hold in loose])
+    atoms = drain * (1 + _FOLDED)
+    kept = 1 - atoms * np.array([(holds.unit_drain / hold.floor).max() for hold in loose])
     feasible, kept = kept > _LEAST_KEPT, np.maximum(kept, _LEAST_KEPT)
     if not feasible.any():
         return None
     unit = (holds.unit_weights * variances**2).mean()
-    allowances = drain / unit * holds.sway * (1 + _STRETCHES * growth.max()) / _PAID + 1e-12
+    paid = drain / unit * holds.sway * (1 + _STRETCHES * growth.max())
+    folded = (anchor.operator_variances / variances).max()
+    allowances = np.where(_FOLDED > 0, folded, paid) / (_PAID + _FOLDED) + 1e-12
     near, far = 1 + allowances, (1 + _STRETCHES * growth.mean()) / (1 - _PAID)
     # The share of each weight that is left, where the lightest hold that can bears the drain.
-    tight_kept = np.maximum(1 - drain * (holds.unit_drain / holds.fitted.floor).max(), kept)
+    tight_kept = np.maximum(1 - atoms * (holds.unit_drain / holds.fitted.floor).max(), kept)
     rows_kept, tight_rows_kept = kept, tight_kept
     for lighter in holds.recent:
-        share, weight = drain * (holds.unit_drain / lighter.floor).max(), (lighter.weights * variances).max()
+        share, weight = atoms * (holds.unit_drain / lighter.floor).max(), (lighter.weights * variances).max()
         rows_kept = np.maximum(rows_kept, (share < 1) * (1 - share * weight * far))
         tight_rows_kept = np.maximum(tight_rows_kept, (share < 1) * (1 - share * weight))
     eased, lost, gains = np.maximum(1 / near - 1 / far, 0), 1 - 1 / near, far / rows_kept
@@ -78,9 +83,9 @@ def carried_easing(evidence: Evidence, holds: Holds, limits: Limits) -> Easing |
     best = np.unravel_index(loss.argmin(), loss.shape)
     if loss[best] == math.inf:
         return None
-    return Easing(
-        allowances[best] * variances, _knees(evidence, _KNEES.flat[best[0]]), float(_STRETCHES[best[2]])
-    )
+    knee, way, stretch = best
+    knees = _knees(evidence, _KNEES.flat[knee])
+    return Easing(allowances[best] * variances, knees, float(_STRETCHES[stretch]), bool(_FOLDED.flat[way]))
 
 
 def _knees(evidence: Evidence, sds: float) -> FloatArray:

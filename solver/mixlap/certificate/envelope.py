@@ -83,7 +83,7 @@ class Envelopes:
         if easing is None:
             return None
         bound = minorant(self._anchor, limits, easing)
-        drain = bound.drain(self._anchor)
+        drain = bound.folded_drain(self._anchor) if easing.folds else bound.drain(self._anchor)
         loose, tight = holds.drained(bound.least_weights, drain), holds.drained(bound.weights, drain)
         if loose is None or tight is None:
             return None

@@ -102,7 +102,7 @@ class Holds:
         """The hold of Q + A' diag(weights) A - drain, for a form in the atoms and the c_m; else None."""
         fit = self._evidence.fit
         # The c_m cost a share of H, which the rows pay for.
-        lost = self.sway_of(drain) * fit.plain_range[1]
+        lost = self.sway_of(drain) * fit.plain_range[1] if drain.terms else 0.0
         weights = weights - lost * fit.row_weights
         if not (lost < 1 and weights.min() > 0):
             return None

@@ -23,6 +23,7 @@ class Easing:
     allowances: FloatArray
     knees: FloatArray
     stretch: float = 2.0
+    folds: bool = False  # whether the atoms, and not the rows, are to pay for the drain on the c_m
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,11 @@ class Minorant:
     def drain(self, anchor: Anchor) -> Form:
         atoms = anchor.covariance.atom_form(anchor.target.prior, anchor.covariance.summed(self.offset_drain))
         return atoms.with_terms(anchor.directions.term(self.direction_drain))
+
+    def folded_drain(self, anchor: Anchor) -> Form:
+        """A form in the atoms alone that is above the drain: c c' <= (m'C m) C, by Cauchy-Schwarz."""
+        weights = self.offset_drain + self.direction_drain * anchor.operator_variances
+        return anchor.covariance.atom_form(anchor.target.prior, anchor.covariance.summed(weights))
 
 
 def minorant(anchor: Anchor, limits: Limits, easing: Easing | None = None) -> Minorant:

@@ -21,9 +21,9 @@ from mixlap.linalg.solver import NotDefinite
 _MOST_ROUNDS = 80
 # A gap above this is mostly the rows' sum, which easing removes.
 _EASE_FROM_GAP = 80
-# Widths are the mean log of the rows' largest variances over the fit's. Below these, easing is tried,
-# convexity is tried, and a plain round gains less than an eased one.
-_EASE_FROM_WIDTH, _CLOSE_FROM_WIDTH, _NARROW = 4.5, 1.5, 1.0
+# A width is the mean log of the rows' largest variances over the fit's. Below these, in turn: carried easing
+# may work, fresh easing may work, convexity is tried, and a plain round gains less than an eased one.
+_WIDE, _EASE_FROM_WIDTH, _CLOSE_FROM_WIDTH, _NARROW = 7.0, 4.5, 1.5, 1.0
 # Plain rounds that may be made where the cost must stay below the rest of the solve's.
 _FEW_FLOORS = 4
 # Any curvature will do, but one below this adds to the bounds on sds.
@@ -59,15 +59,20 @@ def bound_outside(evidence: Evidence, local: Local, is_thorough: bool) -> Tail |
         if eases and rounds.width < _NARROW and _add_closing_floor(evidence, holds, rounds.limits):
             continue
         dearer: list[Callable[[Limits], Envelope | None]] = [envelopes.plain]
-        if is_thorough and eases:
+        if is_thorough and eases and rounds.width < _EASE_FROM_WIDTH:
             dearer.insert(rounds.width >= _NARROW, envelopes.eased)
-        elif not is_thorough and (rounds.width < _NARROW or len(holds.proved) >= _FEW_FLOORS):
+        elif not is_thorough and not _is_worth_a_floor(rounds.width, len(holds.proved)):
             dearer = []
         if not any(rounds.advance(build) for build in dearer):
             if is_thorough or is_close:
                 rounds.close(fresh_curvature(evidence, rounds.hull, 0.01), 0.1)
             break
     return rounds.outcome
+
+
+def _is_worth_a_floor(width: float, floors: int) -> bool:
+    """The first floor after the prior's gains most, so a region that it leaves wide is given up."""
+    return floors == 1 or (floors < _FEW_FLOORS and _NARROW <= width < _WIDE)
 
 
 def _add_closing_floor(evidence: Evidence, holds: Holds, limits: Limits) -> bool:
@@ -110,7 +115,7 @@ class _Rounds:
         if not self.has_room:
             return True
         self.width, previous = float(np.log(most / anchor.variances).mean()), self.width
-        self.wants_easing = (found.is_eased or found.gap > _EASE_FROM_GAP) and self.width < _EASE_FROM_WIDTH
+        self.wants_easing = (found.is_eased or found.gap > _EASE_FROM_GAP) and self.width < _WIDE
         return previous - self.width > least_gain * min(self.width, 3)
 
     def close(self, curvature: float, enough: float) -> bool:
