@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from mixlap.errors import InvalidFile
 from mixlap.io import cells
 from mixlap.io.compression import opened
 from mixlap.io.contents import listing
+from mixlap.io.plain import plain_rows, top_of
 from mixlap.io.reading import Source, explaining_failure, locate
 from mixlap.io.table_layout import SAMPLE, Layout, find_layout
 
@@ -29,6 +31,8 @@ class Table:
 
     label: str
     _layout: Layout
+    # All the rows, where they are plain numbers. The layout then holds only the top ones as text.
+    _plain: FloatArray | None = None
 
     @property
     def has_headings(self) -> bool:
@@ -50,7 +54,7 @@ class Table:
         return self._layout.notes
 
     def __len__(self) -> int:
-        return len(self._layout.rows)
+        return len(self.lines)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._matches(name))
@@ -61,6 +65,8 @@ class Table:
     def numbers(self, column: str | int, *, missing: bool = False) -> FloatArray:
         """Finite numbers. With `missing`, an empty cell or a mark such as NA gives NaN and is not refused."""
         position = self.position(column) if isinstance(column, str) else column
+        if self._plain is not None:
+            return self._plain[:, position].copy()
         texts = [row[position] for row in self._layout.rows]
         commas = self._has_decimal_commas or cells.shows_decimal_commas(texts, self._layout.separator)
         label = f"{self.label} (column {self.names[position]!r})"
@@ -117,6 +123,13 @@ def read_table(source: Source) -> Table:
 
 
 def parse_table(raw: bytes, label: str) -> Table:
+    if top := top_of(raw, 2 * SAMPLE):
+        with suppress(InvalidFile):
+            layout = find_layout(cells.decode(top, label), label)
+            first = layout.lines[0]
+            rows = plain_rows(raw, first, layout.separator) if len(layout.rows) >= SAMPLE else None
+            if rows is not None and rows.shape[1] == len(layout.rows[0]):
+                return Table(label, layout._replace(lines=list(range(first, first + len(rows)))), rows)
     return Table(label, find_layout(cells.decode(raw, label), label))
 
 

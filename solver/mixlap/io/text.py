@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from itertools import takewhile
+
+import numpy as np
 
 from mixlap.arrays import FloatArray
 from mixlap.errors import InvalidFile
 from mixlap.io import cells
 from mixlap.io.cells import DECIMAL_COMMA, FIELD, MISSING, Line
+from mixlap.io.plain import plain_rows, top_of
 from mixlap.io.tables import parse_table
+
+_TOP_LINES = 40
 
 
 def parse_text(raw: bytes, column: str | None, label: str, *, vector: bool) -> FloatArray:
@@ -19,6 +25,20 @@ def parse_text(raw: bytes, column: str | None, label: str, *, vector: bool) -> F
     """
     if column is not None:
         return parse_table(raw, label)[column][:, None]
+    if top := top_of(raw, _TOP_LINES):
+        with suppress(InvalidFile):
+            first_rows = _parse(top, label, vector)
+            last = top.splitlines()[-1].decode(errors="replace")
+            separator = next((mark for mark in ";,\t" if mark in last), " ")
+            # Without a decimal point, only the whole file can tell what its commas are.
+            if len(first_rows) > 1 and (separator != "," or "." in last):
+                rows = plain_rows(raw, _TOP_LINES - len(first_rows) + 1, separator)
+                if rows is not None and np.array_equal(rows[: len(first_rows)], first_rows):
+                    return rows
+    return _parse(raw, label, vector)
+
+
+def _parse(raw: bytes, label: str, vector: bool) -> FloatArray:
     kept = (line for line in cells.decode(raw, label) if not cells.COMMENT_MARK.match(line.text))
     bare = (Line(number, cells.TRAILING_COMMENT.sub("", text)) for number, text in kept)
     unlabelled = _without_row_labels([line for line in bare if not cells.is_empty(line.text)], label)
