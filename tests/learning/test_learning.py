@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,11 @@ from scipy import sparse
 
 import mixlap
 from benchmarks import learning_cases as cases
+from mixlap.learning import rivals
+from mixlap.learning.ascent import ascend
+from mixlap.learning.model import Model
+from mixlap.learning.start import start_of
+from mixlap.progress import Monitor
 from mixlap.spec.scales import left_out
 from mixlap_client import Client
 from tests.oracles import marginal
@@ -289,6 +295,31 @@ def test_the_manuals_example_finds_its_own_noise(page):
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
     noise = names["posterior"].learned.values["noise_sd"]
     assert noise.lower < 0.1 < noise.upper
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(3, 120), st.integers(2, 60), st.floats(0, 4), st.booleans())
+def test_no_rung_that_is_skipped_could_have_been_climbed_from(rows, columns, spread, has_noise):
+    rng = np.random.default_rng([rows, columns])
+    units = np.exp(spread * rng.standard_normal(columns))
+    operator = rng.standard_normal((rows, columns)) * units
+    data = operator @ (rng.standard_normal(columns) / units) + 0.1 * rng.standard_normal(rows)
+    model = Model(
+        mixlap.Problem(operator, data, noise_sd=0.1 if has_noise else None), mixlap.Options(), Monitor()
+    )
+    start = start_of(model)
+    scores = ascend(model, start, 0).scores
+    height, found = rivals._rungs(model, start, scores)
+    with mock.patch.object(rivals, "_least_cost", return_value=-np.inf):
+        every = rivals._rungs(model, start, scores)[1]
+    for (cost, _), (exact, _) in zip(found, every, strict=True):
+        assert cost == exact or exact >= rivals._SLACK - height
+
+
+def test_a_clear_summit_needs_few_rungs():
+    with mock.patch.object(rivals, "_terms", wraps=rivals._terms) as terms:
+        mixlap.solve(cases.ct(np.random.default_rng(0), 16).problem)
+    assert 1 < terms.call_count <= 8
 
 
 @pytest.mark.parametrize("seed", range(4))

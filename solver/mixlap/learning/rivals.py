@@ -35,8 +35,7 @@ def highest_summit(model: Model, start: Start, options: Options) -> Summit:
     is_wanted = model.target.unknowns <= _FEW_UNKNOWNS or np.ptp(np.log(start.balances)) > _IMBALANCE
     if not (is_wanted and {NOISE, PRIOR} & model.names.keys()):
         return summit
-    height = _height(model, start, summit.scores)
-    rungs = [_rung(model, start, summit.scores, step) for step in _LADDER]
+    height, rungs = _rungs(model, start, summit.scores)
     costs = np.array([math.inf, *(cost for cost, _ in rungs), math.inf])
     is_dip = (costs[1:-1] < costs[:-2]) & (costs[1:-1] <= costs[2:]) & (_LADDER != 0)
     for index in np.flatnonzero(is_dip & (costs[1:-1] < _SLACK - height)):
@@ -70,32 +69,80 @@ def _climbed(model: Model, start: Start, options: Options) -> Summit | None:
 
 def _height(model: Model, start: Start, scores: Scores) -> float:
     """Twice the log density of the free t, up to a constant."""
-    squares, volume = _terms(model, scores, scores.logs[PRIOR], scores.variances)
+    squares, volume = _terms(model, scores, scores.logs, scores.variances)
     return -squares - volume - _prior_cost(model, start, scores.logs)
 
 
-def _rung(model: Model, start: Start, scores: Scores, step: float) -> tuple[float, FloatArray]:
-    """Minus the height there, with the best common factor where both ends are free, and its t."""
-    logs, variances = scores.logs.copy(), scores.variances
+def _rungs(model: Model, start: Start, scores: Scores) -> tuple[float, list[tuple[float, FloatArray]]]:
+    """The summit's height, and minus the height at each rung, with its t.
+
+    A rung that is sure to be too low to climb from gets no factor, and counts as infinitely low.
+    """
+    known = {0.0: _terms(model, scores, *_shifted(model, scores, 0))}
+    height = -sum(known[0]) - _prior_cost(model, start, scores.logs)
+    # The top rung bounds the squares at all others. The rest go outwards from the summit.
+    for step in sorted(_LADDER, key=lambda step: 4 if step == _LADDER[-1] else abs(step)):
+        if step not in known and _least_cost(model, scores, known, step) < _SLACK - height:
+            known[step] = _terms(model, scores, *_shifted(model, scores, step))
+    skipped = math.inf, math.inf
+    return height, [_rung(model, start, scores, step, *known.get(step, skipped)) for step in _LADDER]
+
+
+def _shifted(model: Model, scores: Scores, step: float) -> tuple[FloatArray, FloatArray]:
+    """The t and the data's variances at a rung."""
+    logs = scores.logs.copy()
     if PRIOR in model.names:
         logs[PRIOR] += step
-    else:
-        logs[NOISE] -= step
-        noise = model.target.noise_variance * math.exp(scores.logs[NOISE])
-        variances = np.maximum(variances - noise, 0) + noise * math.exp(-step)
-    squares, volume = _terms(model, scores, logs[PRIOR], variances)
-    if {NOISE, PRIOR} <= model.names.keys() and 0 < squares < math.inf:
-        count = model.target.data_count - scores.shape.prior.nullity
-        log_factor = math.log(squares / count)
-        logs[[part for part in model.free if part != LENGTH]] += log_factor
-        squares, volume = count, volume + count * log_factor
+        return logs, scores.variances
+    logs[NOISE] -= step
+    noise = model.target.noise_variance * math.exp(scores.logs[NOISE])
+    return logs, np.maximum(scores.variances - noise, 0) + noise * math.exp(-step)
+
+
+def _least_cost(model: Model, scores: Scores, known: dict[float, tuple[float, float]], step: float) -> float:
+    """A lower bound for a rung, from the terms at others.
+
+    With the data's covariance N + exp(step) S, the log of the squares has a slope between -1 and 0, and the
+    log determinant is convex and at least that of N. The scales' own prior only adds to the cost.
+    """
+    if PRIOR not in model.names or scores.shape.prior.nullity or not 0 < known[0][0] < math.inf:
+        return -math.inf
+    if any(0 < other < step and known[other][1] == math.inf for other in known):
+        # Past a rung that is singular in float64, all are.
+        return math.inf
+    steps, squares, volumes = np.array(
+        sorted((at, *terms) for at, terms in known.items() if terms[1] < math.inf)
+    ).T
+    lines = volumes[1:] + np.diff(volumes) / np.diff(steps) * (step - steps[1:])
+    is_outside = (step < steps[:-1]) | (step > steps[1:])
+    volume = max([np.log(scores.variances[model.seen]).sum(), *volumes[steps < step], *lines[is_outside]])
+    return sum(
+        _balanced(model, scores, float(np.max(squares / np.exp(np.maximum(step - steps, 0)))), volume)[:2]
+    )
+
+
+def _balanced(model: Model, scores: Scores, squares: float, volume: float) -> tuple[float, float, float]:
+    """The terms after the best common factor on all variances, where both ends are free; and its log."""
+    if not ({NOISE, PRIOR} <= model.names.keys() and 0 < squares < math.inf):
+        return squares, volume, 0.0
+    count = model.target.data_count - scores.shape.prior.nullity
+    log_factor = math.log(squares / count)
+    return count, volume + count * log_factor, log_factor
+
+
+def _rung(
+    model: Model, start: Start, scores: Scores, step: float, squares: float, volume: float
+) -> tuple[float, FloatArray]:
+    logs = _shifted(model, scores, step)[0]
+    squares, volume, log_factor = _balanced(model, scores, squares, volume)
+    logs[[part for part in model.free if part != LENGTH]] += log_factor
     is_allowed = NOISE not in model.names or logs[NOISE] >= start.anchors[NOISE] + 2 * math.log(LEAST_ERROR)
     return squares + volume + _prior_cost(model, start, logs) if is_allowed else math.inf, logs
 
 
-def _terms(model: Model, scores: Scores, log_scale: float, variances: FloatArray) -> tuple[float, float]:
+def _terms(model: Model, scores: Scores, logs: FloatArray, variances: FloatArray) -> tuple[float, float]:
     """The data's quadratic form in their covariance, and its log determinant. Infinite where singular."""
-    operator, prior, scale = model.target.operator, scores.shape.prior, math.exp(log_scale)
+    operator, prior, scale = model.target.operator, scores.shape.prior, math.exp(logs[PRIOR])
     try:
         factor = model.prepare(prior, scale / variances)
     except NotDefinite:
@@ -106,7 +153,7 @@ def _terms(model: Model, scores: Scores, log_scale: float, variances: FloatArray
     mean = scale * factor.solve_roughly(operator.adjoint_times(model.offsets / variances), 0)
     misfit = np.square(model.offsets - operator.times(mean)) @ (1 / variances)
     volume = np.log(variances[model.seen]).sum() + factor.log_determinant - (prior.log_determinant or 0.0)
-    return float(misfit + mean @ prior.operator.times(mean) / scale), volume - prior.nullity * log_scale
+    return float(misfit + mean @ prior.operator.times(mean) / scale), volume - prior.nullity * logs[PRIOR]
 
 
 def _prior_cost(model: Model, start: Start, logs: FloatArray) -> float:
