@@ -32,7 +32,7 @@ class Density:
         self.columns = [np.flatnonzero(j == column) for column in range(size - 1)]
         # The Jacobian from (T, x, tau), as powers of the diagonal.
         self._powers = np.append(np.arange(size - 1, 0, -1), 1)[: self._logs.size]
-        self._error = table.mean_error(table.weights)[:-1, :-1, None]
+        self._error = table.errors.mean(table.weights)[:-1, :-1, None]
         self._slope_map = np.linalg.inv(table.factor[:-1, :-1].T * table.prior_sd / table.factor[-1, -1])
         self._slope_offset = self._slope_map @ table.factor[-1, :-1, None] / table.factor[-1, -1]
 
@@ -43,7 +43,7 @@ class Density:
         """The moment estimate, moved inside where it is not a covariance."""
         table = self.table
         count = table.steady.sum()
-        variances, axes = np.linalg.eigh(pooled.scatter / count - table.mean_error(table.steady))
+        variances, axes = np.linalg.eigh(pooled.scatter / count - table.errors.mean(table.steady))
         factor = np.linalg.cholesky((axes * np.maximum(variances, 0.5 / np.sqrt(count))) @ axes.T)
         entries = factor[self._entries]
         entries[self._logs] = np.log(entries[self._logs])

@@ -13,6 +13,7 @@ from mixlap.spec.regression import Regression
 
 # A column with less than this share of its length outside the others' span is taken to lie in it.
 COLLINEAR = 1e-11
+_SLAB_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,12 @@ def orthonormal(columns: FloatArray, weights: FloatArray, names: Sequence[str]) 
 
 def upper_factor(tall: FloatArray) -> FloatArray:
     """R with R'R = tall'tall and a diagonal that is not negative."""
+    height = max(_SLAB_ROWS, 8 * tall.shape[1])
+    if len(tall) > height:
+        # Slabs are factored in the cache, and their triangles have the same R.
+        tall = np.vstack(
+            [np.linalg.qr(tall[top : top + height], mode="r") for top in range(0, len(tall), height)]
+        )
     triangle = np.asarray(np.linalg.qr(tall, mode="r"))
     return triangle * np.where(np.diag(triangle) < 0, -1, 1)[:, None]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mixlap.arrays import FloatArray
@@ -9,6 +11,26 @@ from mixlap.errors import InvalidProblem
 from mixlap.spec.regression_models import MeasurementErrors
 
 _ROWS_AT_ONCE = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class RowErrors:
+    """E_m = sum_k entries[m, k] patterns[k], which takes far less room than the matrices themselves."""
+
+    entries: FloatArray
+    patterns: FloatArray
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.entries) == 1
+
+    def mean(self, weights: FloatArray) -> FloatArray:
+        entries = self.entries[0] if self.is_shared else weights @ self.entries / weights.sum()
+        return np.tensordot(entries, self.patterns, 1)
+
+    def at(self, rows: slice) -> FloatArray:
+        """With the rows along the last axis."""
+        return np.tensordot(self.patterns, self.entries if self.is_shared else self.entries[rows], (0, 1))
 
 
 class ErrorCovariance:
@@ -39,12 +61,11 @@ class ErrorCovariance:
 
     def mean(self, weights: FloatArray) -> FloatArray:
         """Over the rows, for `columns`."""
-        entries = self._entries[0] if len(self._entries) == 1 else weights @ self._entries / weights.sum()
-        return np.tensordot(entries, self._patterns, 1)
+        return RowErrors(self._entries, self._patterns).mean(weights)
 
-    def transformed(self, matrix: FloatArray) -> FloatArray:
-        """matrix E_m matrix' for `columns`, with the rows along the last axis."""
-        return np.tensordot(matrix @ self._patterns @ matrix.T, self._entries, (0, 1))
+    def transformed(self, matrix: FloatArray) -> RowErrors:
+        """matrix E_m matrix' for `columns`."""
+        return RowErrors(self._entries, matrix @ self._patterns @ matrix.T)
 
     def times(self, slopes: FloatArray) -> FloatArray:
         """E_m (-slopes, 1) for `columns`, one in each row: how each error covaries with the residual."""

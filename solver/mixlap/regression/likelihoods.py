@@ -30,7 +30,7 @@ class Pooled:
 
     def __init__(self, table: Whitened) -> None:
         self._count = table.steady.sum()
-        self._error = table.mean_error(table.steady)[..., None]
+        self._error = table.errors.mean(table.steady)[..., None]
         self.scatter = (table.values * table.steady) @ table.values.T
 
     def value(self, spread: FloatArray, means: FloatArray) -> FloatArray:
@@ -117,14 +117,14 @@ class ByRows:
         table, size, count = self._table, len(spread), self._table.weights.size
         pairs = max(_PIECE // size**2, 512)
         height, width = min(count, pairs), max(pairs // count, 1)
-        for first in range(0, spread.shape[-1], width):
-            points = slice(first, first + width)
-            for start in range(0, count, height):
+        for start in range(0, count, height):
+            rows = slice(start, start + height)
+            errors = table.errors.at(rows)[:, :, None]
+            for first in range(0, spread.shape[-1], width):
                 tick()
-                rows = slice(start, start + height)
+                points = slice(first, first + width)
                 fitted = np.einsum("iep,em->ipm", means[..., points], self._basis[:, rows])
-                covariance = spread[..., points, None] + table.errors[:, :, None, rows]
-                yield points, rows, covariance, table.values[:, None, rows] - fitted
+                yield points, rows, spread[..., points, None] + errors, table.values[:, None, rows] - fitted
 
 
 class Corrected:

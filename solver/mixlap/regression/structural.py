@@ -109,7 +109,7 @@ def _sampled(
             f"numbers allows; ask for {upward(finest, 1)} or more."
         )
     mode = find_mode(density, start)
-    if table.errors.shape[-1] > 1:
+    if not table.errors.is_shared:
         exact = ByRows(table)
         if table.weights.size >= _MANY_ROWS and (near := _expanded(density, pooled, exact, mode)):
             stand_in, mode = near

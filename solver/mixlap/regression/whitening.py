@@ -9,7 +9,7 @@ import numpy as np
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.errors import InvalidProblem
 from mixlap.regression.design import Basis, orthonormal, square_root, upper_factor
-from mixlap.regression.errors import ErrorCovariance
+from mixlap.regression.errors import ErrorCovariance, RowErrors
 from mixlap.spec.regression import Regression
 
 # A row whose error variance is over this many times the data's own says next to nothing about their scale.
@@ -23,7 +23,7 @@ class Whitened:
 
     w_m: row m of `basis.values`, which spans the constant and the `exact` covariates.
     factor: lower triangular, such that `values` have a covariance near I.
-    errors (size, size, rows or 1): the covariances of the errors in `values`.
+    errors: the covariances of the errors in `values`.
     weights: of each row's log likelihood. `steady` is these, less the rows whose errors are wild.
     prior_sd: of the noisy covariates' slopes.
     """
@@ -34,13 +34,10 @@ class Whitened:
     fitted: FloatArray
     factor: FloatArray
     values: FloatArray
-    errors: FloatArray
+    errors: RowErrors
     weights: FloatArray
     steady: FloatArray
     prior_sd: FloatArray
-
-    def mean_error(self, weights: FloatArray) -> FloatArray:
-        return self.errors[..., 0] if self.errors.shape[-1] == 1 else self.errors @ weights / weights.sum()
 
 
 def whiten(regression: Regression, errors: ErrorCovariance, weights: FloatArray) -> Whitened:
