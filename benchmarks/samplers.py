@@ -172,7 +172,7 @@ def against_nuts(contest):
     contest.add(
         contest.name,
         program=f"{_NUTS}, as usually run",
-        seconds=spent * float(costs[own]),
+        seconds=set_up - each * chains[0]["warm_up_gradients"] + spent * costs[own],
         errors=errors,
         note=note,
     )

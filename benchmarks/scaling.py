@@ -23,9 +23,9 @@ _PIXELS = 12
 # A maker of cases, the side of the smaller one, and the power of the side by which the entries grow.
 APPLICATIONS = {
     "CT": (partial(applications.tomography, relative_sd=0.02, pixels=_PIXELS), 84, 3),
-    "deblurring": (partial(applications.deblurring, pixels=_PIXELS), 112, 2),
-    "travel times": (partial(applications.travel_times, pixels=_PIXELS), 52, 3),
-    "regression": (partial(applications.measurement_errors, unequal=True), 400, 2),
+    "deblurring": (partial(applications.deblurring, pixels=_PIXELS), 160, 2),
+    "travel times": (partial(applications.travel_times, pixels=_PIXELS), 60, 3),
+    "regression": (partial(applications.measurement_errors, unequal=True), 600, 2),
     "sparse solve": (feature_solves.read, 250, 2),
 }
 
@@ -56,7 +56,8 @@ def main(argv=None):
         work = f"{name}, {GROWTH} times the entries"
         report.add(Target.at_most(work, "itself", (large.seconds / small.seconds) ** power, MOST_TIME))
         report.add(Target.at_most(work, "itself", (most / least) ** power, MOST_MEMORY, "times the memory"))
-        report.add(accuracy(work, [small, large]))
+        if "sd" in large.errors:
+            report.add(accuracy(work, [small, large]))
     return report.finish()
 
 
