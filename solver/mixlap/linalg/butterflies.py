@@ -108,7 +108,7 @@ def _type_group(
         weights, inputs, read, written = map(emit.array, (0, 1, 4, 5))
         span, rows, steps = (cgutils.unpack_tuple(builder, arguments[index]) for index in (2, 3, 6))
         sums = [emit.zeros(width) for _ in rows]
-        with cgutils.for_range_slice(builder, *span, WHOLE(1)) as (slot, _):
+        with cgutils.for_range_slice(builder, span[0], span[1], WHOLE(1)) as (slot, _):
             offset = builder.add(steps[0], builder.mul(emit.entry(inputs, slot), steps[1]))
             line, first = emit.load(emit.place(read, offset, width)), builder.mul(slot, WHOLE(_TOGETHER))
             for place, total in enumerate(sums):

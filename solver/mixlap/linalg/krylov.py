@@ -33,7 +33,7 @@ def block_steps(solver: Solver, solution: FloatArray, residual: FloatArray) -> I
 
     while True:
         images = solver.form.apply(directions)
-        curvature, pulls = np.sum(by_slabs(grams, residual), axis=0, dtype=np.float64)
+        curvature, pulls = np.array(by_slabs(grams, residual), np.float64).sum(axis=0)
         if not np.isfinite(curvature).all():
             return
         # Without the directions that rounding hides, so that columns which converge together do no harm.

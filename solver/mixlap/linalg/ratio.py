@@ -75,7 +75,7 @@ def _locally_optimal(numerator: Form, solver: Solver, start: FloatArray, settled
 
     for step in range(_ESTIMATE_STEPS):
         images = fresh, numerator.apply(fresh), solver.form.apply(fresh)
-        top, bottom = np.sum(by_slabs(grams, space[0]), axis=0, dtype=np.float64)
+        top, bottom = np.array(by_slabs(grams, space[0]), np.float64).sum(axis=0)
         basis = orthonormaliser(bottom, start.dtype) if np.isfinite([top, bottom]).all() else np.zeros(0)
         if not basis.size:
             return Ratio(math.inf, start)
