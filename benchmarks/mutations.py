@@ -53,9 +53,9 @@ PROOFS = {
     "certificate/verdict/proved": ([CURVATURE], "bounded"),
     "posterior/intervals": ([CURVATURE], "_guaranteed_reach _two_sided"),
 }
-ROUNDING = ("rounding", "allowance", "ROUNDING", "_SPARE_WIDTH", "1e-12", "1e-8", "1e-6", "spacing")
-# How far to solve, and a test for overflow.
-NO_TERMS = ("solver.solve", "accuracy =", "math.isfinite")
+ROUNDING = ("rounding", "allowance", "ROUNDING", "_SPARE_WIDTH", "EPS", "1e-12", "1e-8", "1e-6", "spacing")
+# How far to solve, a choice among valid bounds, and a test for overflow.
+NO_TERMS = ("solver.solve", "accuracy =", "key=lambda", "math.isfinite")
 
 
 def breaks(source, names):

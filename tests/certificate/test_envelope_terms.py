@@ -185,6 +185,11 @@ def test_a_carried_envelope_holds_and_follows_the_manual(kind, solver, folds, mo
     assert_allclose(found.centre.error, sqrt(parts).sum())
     assert sqrt(gradient @ np.linalg.solve(least, gradient)) <= found.centre.error
 
+    # Where the fit's own bounds on the rows are the lesser, they are widened.
+    sharper = replace(evidence.spreads, rows=evidence.spreads.rows / 100)
+    vars(evidence)["_spreads_and_leverage"] = sharper, evidence.leverage
+    assert_allclose(envelopes.carried(limits).row_variances, tight.widening * sharper.rows)
+
 
 @pytest.mark.parametrize("shape", ["plain", "even", "uneven"])
 def test_a_cut_follows_the_manual(shape):

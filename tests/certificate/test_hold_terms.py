@@ -13,9 +13,10 @@ from scipy import linalg, sparse
 import mixlap
 from mixlap.applications.reference import ct
 from mixlap.certificate import proof
-from mixlap.certificate.closing import carried_curvature, may_close
-from mixlap.certificate.holds import Holds, dominance
+from mixlap.certificate.closing import carried_curvature, fresh_curvature, may_close
+from mixlap.certificate.holds import Holds, atom_ceiling, dominance
 from mixlap.inference.workspace import Workspace
+from mixlap.model.atoms import DiagonalAtom
 from tests.certificate.test_region_terms import edge_points
 from tests.oracles import certificate as oracle
 from tests.support.evidence import KINDS, ROWS, evidence_for
@@ -79,7 +80,7 @@ def test_holds_mix_as_the_manual_says(solver):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [0.1, 1.1])
+@pytest.mark.parametrize("size", [0.1, 0.48, 1.1])
 def test_a_drain_is_paid_for_as_the_manual_says(kind, size):
     """A drain of size 1 is all that the lighter hold can bear."""
     evidence, o = evidence_for(kind)
@@ -99,13 +100,38 @@ def test_a_drain_is_paid_for_as_the_manual_says(kind, size):
     assert_allclose([found.prior_share, *found.floor], [0.9 * kept, *(0.9 * kept * left.floor)])
     rows = 0.5 - share / 100 if share < 1 else 0.5 * kept
     assert_allclose(found.weights, 0.9 * rows * o.w)
-    assert_allclose(found.widening, most / (0.9 * rows))
+    least_share = max(0.5 * kept, min(rows, 1 - share))
+    assert_allclose(found.widening, most / (0.9 * least_share))
 
 
 def test_the_widening_of_the_prior_counts_every_row():
     evidence, o = evidence_for("entrywise")
     found = Holds(evidence).prove(0 * o.w)[0]
     assert_allclose(found.widening, evidence.fit.plain_range[1] * (1 + o.w @ found.spreads.rows))
+
+
+@pytest.mark.parametrize("solver", ["dense", "cg"])
+def test_the_proved_sway_is_near_the_truth(solver, monkeypatch):
+    monkeypatch.setattr("mixlap.certificate.holds.WIDTH", 0)
+    evidence, o = evidence_for("entrywise", solver)
+    holds = Holds(evidence)
+    assert (
+        1
+        <= holds.sway / oracle.top_ratio(oracle.gram(o.c, holds.unit_weights), o.H)
+        < (2.1 if solver == "cg" else 1.001)
+    )
+
+
+def test_a_dominant_prior_needs_no_proof(monkeypatch):
+    monkeypatch.setattr("mixlap.certificate.holds.dominance", lambda prior: prior.matrix.diagonal() / 50)
+    monkeypatch.setattr(Workspace, "floor", None)
+    evidence, o = evidence_for("entrywise", "cg")
+    assert_allclose(Holds(evidence).prove(0 * o.w)[0].floor, np.diag(o.Q) / 50)
+
+
+def test_the_ceiling_of_atoms_leaves_out_negative_ones():
+    atoms = (DiagonalAtom(np.array([1.0, 4.0])), 2.0), (DiagonalAtom(np.ones(2)), -1.0)
+    assert_allclose(atom_ceiling(SimpleNamespace(shift=np.array([-1.0, 3.0]), symmetric=atoms)), [2, 11])
 
 
 def test_dominance_is_a_floor():
@@ -125,6 +151,16 @@ def test_the_carried_curvature_holds_on_the_edge_of_its_region(kind, solver):
         0.15 < found <= min(linalg.eigvalsh(oracle.hessian(o, x), o.H)[0] for x in edge_points(o, limits, 12))
     )
     assert carried_curvature(evidence, holds, evidence.limits(300.0)) == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_fresh_curvature_holds_and_is_begun_only_if_it_may_suffice(kind):
+    evidence, o = evidence_for(kind, error=0.01)
+    limits = evidence.limits(9.0)
+    found = fresh_curvature(evidence, limits, 0.01)
+    least = min(linalg.eigvalsh(oracle.hessian(o, x), o.H)[0] for x in edge_points(o, limits, 12))
+    assert least / 2 < found <= least
+    assert fresh_curvature(evidence, limits, (1 + found) / 2) == 0
 
 
 def solved_as_if_large(problem, monkeypatch):

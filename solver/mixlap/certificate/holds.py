@@ -168,9 +168,10 @@ class Holds:
     def _shares(self, lighter: Hold, weights: FloatArray) -> list[tuple[float, Hold]]:
         """Positive shares, at most 1 in all, that mix the two holds' weights to no more than `weights`."""
         scale = _most_multiple(weights, lighter.weights)
-        base = scale * lighter.weights
-        share = _most_multiple(np.maximum(weights - base, 0), self.fitted.weights - base)
-        return [part for part in (((1 - share) * scale, lighter), (share, self.fitted)) if part[0] > 0]
+        if scale < 1:
+            return [(scale, lighter)]
+        share = _most_multiple(weights - lighter.weights, self.fitted.weights - lighter.weights)
+        return [part for part in ((1 - share, lighter), (share, self.fitted)) if part[0] > 0]
 
 
 def dominance(prior: PriorTerm) -> FloatArray:
