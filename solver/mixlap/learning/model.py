@@ -81,7 +81,7 @@ class Model:
             self.target, self.roots = cut_down(field, self.target)
             self._about: Prior = GaussianPrior(1.0)
         else:
-            self.roots, self._about = FieldRoots(field), field
+            self.roots, self._about = FieldRoots(field), self.problem.prior
         first = self.length_prior[0] if LENGTH in self.names else 0.0
         self.target = replace(self.target, prior=self.shape(first).prior)
 
