@@ -127,11 +127,15 @@ def largest_scaled(
     for row in range(rows[0], rows[1]):
         begin, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         if transposed:
+            scale = scales[row]
             for position in range(begin, end):
                 column = np.uint64(indices[position])
-                largest[column] = np.maximum(largest[column], abs(values[position]) * scales[row])
+                value = abs(values[position]) * scale
+                # A new largest is rare, so a branch is faster than a maximum. A NaN stays.
+                if value > largest[column] or value != value:
+                    largest[column] = value
         else:
-            top = 0.0
             for position in range(begin, end):
-                top = np.maximum(top, abs(values[position]) * scales[np.uint64(indices[position])])
-            largest[row] = top
+                value = abs(values[position]) * scales[np.uint64(indices[position])]
+                if value > largest[row] or value != value:
+                    largest[row] = value
