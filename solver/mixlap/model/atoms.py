@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from abc import abstractmethod
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from mixlap.arrays import FloatArray, Matrix
+from mixlap.linalg.cholmod import CholmodFactor
 from mixlap.linalg.solver import Factor, Solver
 from mixlap.linalg.supernodal import SupernodalFactor
 from mixlap.operators.base import BLOCK_WIDTH, Operator, column_dots
@@ -77,8 +79,9 @@ class InverseAtom(Atom):
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
         self.shape, self.ceiling = (solver.form.size, solver.form.size), np.ones(solver.form.size)
-        # A factor's library keeps its own scratch space.
-        self._lock = threading.Lock()
+        # CHOLMOD keeps its own scratch space. The other factors use the thread pool, whose threads could all
+        # be waiting for this lock on behalf of another solve.
+        self._lock = threading.Lock() if isinstance(solver, CholmodFactor) else nullcontext()
         self._substitution = None
         if isinstance(solver, SupernodalFactor) and solver.form.size >= _KERNEL_FROM_SIZE:
             self._substitution = solver.substitution()
