@@ -129,6 +129,23 @@ def test_a_dominant_prior_needs_no_proof(monkeypatch):
     assert_allclose(Holds(evidence).prove(0 * o.w)[0].floor, np.diag(o.Q) / 50)
 
 
+@pytest.mark.parametrize("solver", ["dense", "cg"])
+@pytest.mark.parametrize(("ridge", "is_whole"), [(4e-15, False), (1e-10, True)])
+def test_a_floor_within_rounding_of_zero_proves_nothing(solver, ridge, is_whole, monkeypatch):
+    monkeypatch.setattr(proof, "laplace_distance", lambda *_: None)
+    rng = np.random.default_rng(1)
+    A, root = rng.standard_normal((240, 12)), rng.standard_normal((12, 11))
+    singular = root @ root.T
+    problem = mixlap.Problem(
+        A,
+        A @ rng.standard_normal(12) + rng.standard_normal(240),
+        noise_sd=1.0,
+        prior=mixlap.GaussianPrior(singular + ridge * np.diag(singular.diagonal())),
+        uncertainty=mixlap.EntrywiseUncertainty(relative_sd=1e-3),
+    )
+    assert (mixlap.solve(problem, solver=solver).certificate.status == "certified") == is_whole
+
+
 def test_the_ceiling_of_atoms_leaves_out_negative_ones():
     atoms = (DiagonalAtom(np.array([1.0, 4.0])), 2.0), (DiagonalAtom(np.ones(2)), -1.0)
     assert_allclose(atom_ceiling(SimpleNamespace(shift=np.array([-1.0, 3.0]), symmetric=atoms)), [2, 11])

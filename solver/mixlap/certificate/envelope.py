@@ -64,7 +64,7 @@ class Envelopes:
         evidence, anchor, holds = self._evidence, self._anchor, self._holds
         bound = minorant(anchor, limits, fresh_easing(evidence, limits))
         hold, loose = holds.prove(bound.least_weights)
-        drain, rounding = bound.drain(anchor), loose.rounding if isinstance(loose, Factor) else 0.0
+        drain, rounding = bound.drain(anchor), loose.rounding_at((hold.floor / loose.metric).min())
         kept = (
             1 - rounding - evidence.space.ratio(drain, loose, 0.15, holds.weak_directions, _MOST_DRAIN).value
         )

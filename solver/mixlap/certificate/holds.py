@@ -16,7 +16,7 @@ from mixlap.linalg.cg import ConjugateGradients
 from mixlap.linalg.forms import Form
 from mixlap.linalg.low_modes import LowModes
 from mixlap.linalg.ratio import WIDTH
-from mixlap.linalg.solver import Factor, NotDefinite, Solver
+from mixlap.linalg.solver import NotDefinite, Solver
 from mixlap.model.atoms import Atom
 from mixlap.model.prior import PriorTerm
 from mixlap.operators.base import EPS
@@ -75,7 +75,8 @@ class Holds:
         if not floor > 0:
             found = space.floor(solver, self.weak_directions)
             floor, self.weak_directions = found.value, found.directions
-            floor *= 1 - (solver.rounding if isinstance(solver, Factor) else 0.0)
+            if floor > 0:
+                floor *= 1 - solver.rounding_at(floor)
         if not floor > 0:
             raise NotDefinite
         is_small = target.operator.work_if_dense <= _EXACT_SPREADS_WORK
