@@ -11,6 +11,7 @@ from mixlap.linalg.cg import ConjugateGradients
 from mixlap.linalg.forms import Form
 from mixlap.linalg.low_modes import CoarseSpace, LowModes
 from mixlap.linalg.preconditioners import CosinePreconditioner
+from mixlap.linalg.ratio import bound_floor
 from mixlap.model.building import build
 
 
@@ -46,6 +47,19 @@ def test_a_limited_angle_gets_the_low_modes_and_then_takes_far_fewer_steps(monke
     block = plain.form.draw(np.random.default_rng(0), 1)
     assert np.allclose(stronger.solve(block, 1e-6)[0], plain.solve(block, 1e-6)[0], atol=1e-3)
     assert 1.5 * steps.count(stronger) < steps.count(plain)
+
+
+def test_the_low_modes_are_lent_to_lighter_weights_and_prove_their_floor():
+    problem = scan(60, 0.3)
+    plain = solver_for(problem)
+    stronger, (operator, weights) = plain.for_many_solves(), plain.form.terms[0]
+    lighter, far = (replace(plain.form, terms=((operator, weights / factor),)) for factor in (9, 100))
+    assert plain.lent_to(lighter) is None and stronger.lent_to(far) is None
+    lent, precision = stronger.lent_to(lighter), precision_of(replace(problem, noise_sd=0.9))
+    assert lent.preconditioner is stronger.preconditioner and stronger.form is plain.form
+    assert np.allclose(lent.metric, precision.diagonal())
+    exact = np.linalg.eigvalsh(precision / np.sqrt(np.outer(lent.metric, lent.metric)))[0]
+    assert 0.7 * exact < bound_floor(lent, np.random.default_rng(0), 1e-6).value <= exact
 
 
 def test_an_easy_scan_keeps_its_preconditioner():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,9 +11,7 @@ from mixlap.arrays import FloatArray
 from mixlap.certificate.local import Evidence
 from mixlap.certificate.region import Spreads
 from mixlap.certificate.spreads import proved_spreads
-from mixlap.linalg.cg import ConjugateGradients
 from mixlap.linalg.forms import Form
-from mixlap.linalg.low_modes import LowModes
 from mixlap.linalg.ratio import WIDTH
 from mixlap.linalg.solver import NotDefinite, Solver
 from mixlap.model.atoms import Atom
@@ -25,7 +22,6 @@ from mixlap.operators.base import EPS
 _EXACT_SPREADS_WORK = 1e8
 # Older holds are weaker, and are no longer tried.
 _RECENT = 3
-_MOST_BORROWED_MISMATCH = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +66,8 @@ class Holds:
         """A fresh hold, and the solver that proved it. Raises `NotDefinite` where no floor is proved."""
         space, anchor, fit = self._evidence.space, self._evidence.anchor, self._evidence.fit
         target = anchor.target
-        solver = self._solver_for(target.precision(weights) if weights.any() else Form(target.prior))
+        form = target.precision(weights) if weights.any() else Form(target.prior)
+        solver = fit.solver.lent_to(form) or space.prepare(form, fit.solver)
         floor = 0.0 if weights.any() else float((dominance(target.prior) / solver.metric).min())
         if not floor > 0:
             found = space.floor(solver, self.weak_directions)
@@ -169,19 +166,6 @@ class Holds:
         """c with H <= c (Q + A' diag(weights) A), for positive weights."""
         fit = self._evidence.fit
         return fit.plain_range[1] * float(max((fit.row_weights / weights).max(), 1))
-
-    def _solver_for(self, form: Form) -> Solver:
-        """A preconditioner with a coarse space beats a fresh one without, even for quite other weights."""
-        fitted = self._evidence.fit.solver
-        if not (
-            isinstance(fitted, ConjugateGradients)
-            and isinstance(fitted.preconditioner, LowModes)
-            and fitted.form.mismatch(form) <= _MOST_BORROWED_MISMATCH
-        ):
-            return self._evidence.space.prepare(form, fitted)
-        twin = copy.copy(fitted)
-        twin.form, twin.metric = form, fitted.metric if form.diagonal is None else form.diagonal
-        return twin
 
     def _shares(self, lighter: Hold, weights: FloatArray) -> list[tuple[float, Hold]]:
         """Positive shares, at most 1 in all, that mix the two holds' weights to no more than `weights`."""

@@ -34,6 +34,8 @@ _SINGLE_RANGE = 1e14
 _ROUGH_RANGE = 1e9
 # Weights that have moved by less than this factor keep their preconditioner.
 _MOST_MISMATCH = 1.5
+# Up to this factor, a preconditioner with a coarse space beats a fresh one without.
+_MOST_LENT_MISMATCH = 15
 
 
 class ConjugateGradients(Solver):
@@ -59,6 +61,15 @@ class ConjugateGradients(Solver):
             return None
         twin = copy.copy(self)
         twin.form = form
+        return twin
+
+    def lent_to(self, form: Form) -> Solver | None:
+        if not (
+            isinstance(self.preconditioner, LowModes) and self.form.mismatch(form) <= _MOST_LENT_MISMATCH
+        ):
+            return None
+        twin = copy.copy(self)
+        twin.form, twin.metric = form, self.metric if form.diagonal is None else form.diagonal
         return twin
 
     def weak_directions(self) -> Operator | None:

@@ -57,6 +57,10 @@ class Solver(ABC):
         """A solver for `form` that costs nothing to prepare, where this one's preparation serves."""
         return None
 
+    def lent_to(self, form: Form) -> Solver | None:
+        """The same for a few solves with quite other weights, where it still beats a fresh preparation."""
+        return None
+
     def weak_directions(self) -> Operator | None:
         """Columns, about orthonormal in H, that span directions which H holds loosely. Or none are known."""
         return None
