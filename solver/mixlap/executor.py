@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -54,7 +55,7 @@ def _default_thread_count() -> int:
 @cache
 def _pool(process_id: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool but not its threads."""
-    return ThreadPoolExecutor(threads, "mixlap", lambda: setattr(_state, "in_pool", True))
+    return ThreadPoolExecutor(threads, "mixlap")
 
 
 def _in_pool() -> bool:
@@ -67,15 +68,37 @@ def free_threads() -> int:
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """A call from inside another runs in place, so that the pool cannot deadlock."""
-    items = list(items)
-    if len(items) <= 1 or free_threads() == 1:
+    """The caller works too, and never waits for a part that has not begun, so a busy pool cannot block it.
+
+    A call from inside another runs in place.
+    """
+    items, threads = list(items), free_threads()
+    if len(items) <= 1 or threads == 1:
         return [function(item) for item in items]
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        _state.in_pool = True
+        try:
+            while waiting:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(item)
+        finally:
+            # After a failure, nothing more is begun.
+            waiting.clear()
+            _state.in_pool = False
+
     # The context carries numpy's error state.
-    context = copy_context()
-    return list(
-        _pool(os.getpid(), thread_count()).map(lambda item: context.copy().run(function, item), items)
-    )
+    pool = _pool(os.getpid(), threads - 1)
+    helpers = [pool.submit(copy_context().run, work) for _ in range(min(threads, len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[index] for index in range(len(items))]
 
 
 def spread_width(work: float) -> int:
