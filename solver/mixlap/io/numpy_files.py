@@ -6,14 +6,12 @@ import math
 import os
 import zipfile
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
 from numpy.lib import format as npy
 
 from mixlap.errors import InvalidFile
-from mixlap.executor import thread_map
 from mixlap.io.compression import opened
 from mixlap.io.contents import pick, require_memory, sparse_from_parts
 
@@ -30,19 +28,11 @@ def read_npz(path: Path, name: str | None) -> Any:
         names = (member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy"))
         contents = {key: partial(read_member, archive, path, key) for key in names}
         if name is None and {"format", "shape", "data"} <= contents.keys():
-            # Unpacking, checksums and copying release the GIL.
-            arrays = thread_map(partial(_read_apart, stream, path), contents)
-            parts = dict(zip(contents, arrays, strict=True))
+            # Not on threads: NumPy reads each header with Python's parser, which is not safe for them.
+            parts = {key: part() for key, part in contents.items()}
             layout = parts["format"].astype(str).item()
             return sparse_from_parts(layout, tuple(parts["shape"].tolist()), parts, str(path))
         return pick(contents, name, str(path))
-
-
-def _read_apart(stream: IO[bytes], path: Path, name: str) -> Any:
-    """Through a handle of its own, since threads would move each other's place in `stream`."""
-    own = BytesIO(stream.getvalue()) if isinstance(stream, BytesIO) else path.open("rb")
-    with own, zipfile.ZipFile(own) as archive:
-        return read_member(archive, path, name)
 
 
 def read_member(archive: zipfile.ZipFile, path: Path, name: str) -> Any:
