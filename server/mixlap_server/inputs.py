@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
 
 from mixlap.errors import InvalidProblem
 from mixlap.spec.fields import Field, precision_entries
-from mixlap.spec.operators import linear_map
+from mixlap.spec.operators import WeightedSum, linear_map
 from mixlap.spec.options import Options
 from mixlap.spec.problem import Problem
 from mixlap.spec.regression import Regression
+from mixlap.spec.uncertainty import EntrywiseUncertainty
 from mixlap_proto.blobs import BlobSource
 from mixlap_proto.codec.matrices import matrix_shape
 from mixlap_proto.codec.operators import decode_operator
@@ -52,9 +54,18 @@ def check_job(
     problem, options = decode_job(request, operator, source)
     options.require_fit(problem)
     require_small_answer(options, problem, limits)
+    if isinstance(problem, Problem) and isinstance(problem.uncertainty, EntrywiseUncertainty):
+        # The job, or a later question about it, may need the entries.
+        require_buildable(_as_stored(problem.operator), limits)
     if isinstance(problem, Problem) and isinstance(prior := problem.prior, Field):
         entries = precision_entries(problem.operator.shape[1], prior.neighbours)
         require_few_entries(entries, "The prior's precision", limits)
+
+
+def _as_stored(operator: Any) -> Any:
+    if isinstance(operator, WeightedSum):
+        return replace(operator, terms=tuple(map(_as_stored, operator.terms)))
+    return replace(operator, stored=True) if hasattr(operator, "stored") else operator
 
 
 def decode_job(

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import mixlap
-from mixlap import imaging
 from mixlap.applications import reference
 from mixlap.model.building import build
 from mixlap.operators import formula
@@ -62,7 +61,7 @@ def test_a_matrix_is_built_on_demand_up_to_a_limit(monkeypatch):
     for problem in (free, summed):
         assert np.allclose(mixlap.solve(problem).mean, expected)
     monkeypatch.setattr(formula, "MOST_ON_DEMAND", 100)
-    with pytest.raises(mixlap.TooLarge, match="stored=True"):
+    with pytest.raises(mixlap.TooLarge, match="as a matrix"):
         mixlap.solve(free)
 
 
@@ -76,12 +75,6 @@ def test_functions_in_a_sum_have_no_entries():
     problem, identity = small_blur()[1], mixlap.MatrixFree((144, 144), np.copy, np.copy)
     with pytest.raises(mixlap.InvalidProblem, match="no entries"):
         mixlap.solve(replace(problem, operator=mixlap.WeightedSum([problem.operator, identity])))
-
-
-def test_a_setup_stores_its_operator_only_for_errors_that_need_it():
-    setup = imaging.image_setup(np.ones((300, 300)), np.ones((7, 7)))
-    assert not setup.restated(uncertainty=RELATIVE).problem.operator.has_entries
-    assert setup.restated(uncertainty=mixlap.EntrywiseUncertainty(sd=0.1)).problem.operator.has_entries
 
 
 def test_the_declared_reference_has_the_data_of_the_stored_one(monkeypatch):

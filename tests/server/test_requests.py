@@ -143,6 +143,14 @@ def test_what_the_server_would_build_counts_against_its_limits(stub, changes, fl
     assert flag in error.details()
 
 
+def test_a_declared_operator_with_entrywise_errors_counts_as_stored(stub):
+    beam = {"parallel_beam": BEAM | {"size": 30, "bins": 200, "stored": False}}
+    changes = {"operator": {"declared": beam}, "data": {"values": [0] * 200}}
+    stub.SubmitJob(submission(**changes))
+    error = refusal(stub.SubmitJob, submission(**changes, uncertainty={"entrywise": {"relative_sd": 0.01}}))
+    assert "--max-entries" in error.details()
+
+
 def test_a_linear_family_names_registered_operators(stub):
     def register(operator):
         return stub.RegisterOperator(ParseDict({"operator": operator}, pb.RegisterOperatorRequest()))

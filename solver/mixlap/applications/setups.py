@@ -14,7 +14,6 @@ from mixlap.posterior.report import Note
 from mixlap.posterior.result import Posterior
 from mixlap.spec import validation as check
 from mixlap.spec.problem import Problem
-from mixlap.spec.uncertainty import EntrywiseUncertainty
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,13 +34,10 @@ class Setup:
 
     def restated(self, **fields: Any) -> Setup:
         """With these fields of `Problem` in place of the defaults."""
-        problem, operator = self.problem, self.problem.operator
+        problem = self.problem
         is_correlated = any(fields.get(name) is not None for name in ("noise_covariance", "noise_precision"))
         if is_correlated and problem.learn_noise_scale:
             fields = {"noise_sd": None, "learn_noise_scale": False} | fields
-        error = fields.get("uncertainty")
-        if isinstance(error, EntrywiseUncertainty) and error.needs_matrix and hasattr(operator, "stored"):
-            fields["operator"] = replace(operator, stored=True)
         return replace(self, problem=replace(problem, **fields))
 
     def structure(self, posterior: Posterior) -> Structure | None:

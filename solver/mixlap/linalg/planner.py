@@ -195,8 +195,8 @@ def _fits_dense(operator: Operator) -> bool:
 
 
 def _has_entries_to_give(operator: Operator) -> bool:
-    if isinstance(operator, Formula):
-        return operator.is_storable
+    if isinstance(operator, Formula) and operator.is_storable:
+        return True
     return operator.entries() is not None or operator.shape[0] * operator.shape[1] <= MAX_PROBED_ENTRIES
 
 

@@ -17,16 +17,15 @@ def needs_matrix(operator: Operator, uncertainty: Uncertainty, solver: str) -> b
     """Whether a matrix-free operator must be stored after all."""
     if operator.entries() is not None:
         return False
-    is_formula = isinstance(operator, Formula)
     if isinstance(uncertainty, EntrywiseUncertainty) and uncertainty.follows_entries:
         if isinstance(operator, FunctionOperator):
             raise InvalidProblem(NO_ENTRIES)
-        if uncertainty.needs_matrix or not is_formula:
+        if uncertainty.needs_matrix or not isinstance(operator, Formula):
             return True
     if isinstance(uncertainty, SmoothRowUncertainty):
         # The solver asked for serves the operator block. Without a matrix, each group costs a whole product.
         return uncertainty.groups is not None and isinstance(operator, Formula) and operator.is_storable
-    return is_formula and solver in ("dense", "sparse", "cholmod")
+    return isinstance(operator, Formula) and operator.is_storable and solver in ("dense", "sparse", "cholmod")
 
 
 def may_factor(operator: Operator) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from mixlap.errors import TooLarge
 from mixlap.model.target import Target
 from mixlap.operators.base import Operator
 from mixlap.operators.composed import PlusRowScaled
+from mixlap.operators.grams import dense_gram
 from mixlap.operators.stored import stored_operator
 from mixlap.progress import Monitor
 
@@ -110,6 +112,9 @@ class _PlusErrors(Operator):
         for rows, slab in self._errors.parts():
             total += slab.astype(block.dtype, copy=False).T @ block[rows]
         return total
+
+    def gram(self, weights: FloatArray) -> FloatArray:
+        return reduce(np.add, (dense_gram(slab, weights[rows]) for rows, slab in self.slabs()))
 
     def slabs(self) -> Iterator[tuple[slice, FloatArray]]:
         entries = self._mean.entries()

@@ -9,9 +9,10 @@ from scipy import sparse
 from mixlap.arrays import FloatArray
 from mixlap.errors import TooLarge
 from mixlap.operators.base import Operator
+from mixlap.spec.validation import MAX_STORED_ENTRIES
 
-# A matrix that nobody asked for is built up to this many entries.
-MOST_ON_DEMAND = 40_000_000
+# A matrix that nobody asked for is built up to so many entries: where it only helps, and where it is needed.
+_MOST_OPTIONAL, MOST_ON_DEMAND = 40_000_000, MAX_STORED_ENTRIES
 
 
 class Formula(Operator):
@@ -32,13 +33,12 @@ class Formula(Operator):
 
     @property
     def is_storable(self) -> bool:
-        return self.entry_bound <= MOST_ON_DEMAND
+        return self.entry_bound <= _MOST_OPTIONAL
 
     def probe(self) -> sparse.csr_array:
-        if not self.is_storable:
+        if self.entry_bound > MOST_ON_DEMAND:
             raise TooLarge(
-                f"This needs the operator as a matrix, of about {self.entry_bound:,} entries; declare it "
-                "with stored=True, or use the default method and solver, and one relative sd for any errors "
-                "in the entries."
+                f"This needs the operator as a matrix, of about {self.entry_bound:,} entries; use a coarser "
+                "grid, or the default method and solver, with one relative sd for any errors in the entries."
             )
         return self._matrix()
