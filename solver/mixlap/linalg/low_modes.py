@@ -7,13 +7,16 @@ beside equally smooth ones that the data hold a hundred thousand times more tigh
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from mixlap.arrays import FloatArray, IntArray
+from mixlap.executor import thread_map
 from mixlap.linalg.cosine import CosineTransform
 from mixlap.linalg.forms import Form
 from mixlap.linalg.preconditioners import CosinePreconditioner
@@ -28,6 +31,8 @@ _SLOW_SHARE = 0.04
 _WEAK_SHARE = 0.25
 # The triangular factor is kept as this many panels of rows, which spares most of its zeros.
 _PANELS = 8
+# Columns in one thread's share of a dense product.
+_WIDE = 128
 
 
 class CoarseSpace(Operator):
@@ -120,11 +125,16 @@ class LowModes:
         """About the directions that G holds least, orthonormal in G, by subspace iteration on inv(G)."""
         size = self.space.shape[1]
         count = min(math.ceil(_WEAK_SHARE * size / BLOCK_WIDTH) * BLOCK_WIDTH, size)
-        basis: FloatArray = np.random.default_rng(0).standard_normal((size, count))
-        for _ in range(2):
+        basis: FloatArray = np.random.default_rng(0).standard_normal((size, count), np.float32)
+
+        def by_columns(function: Callable[[FloatArray], FloatArray]) -> FloatArray:
             tick()
-            basis = np.linalg.qr(self._whiten(self._colour(basis)))[0]
-        return Product(self.space, self._colour(basis))
+            return np.hstack(thread_map(function, np.array_split(basis, -(-count // _WIDE), axis=1)))
+
+        for _ in range(2):
+            images = by_columns(lambda part: self._whiten(self._colour(part)))
+            basis = linalg.qr(images, mode="economic", overwrite_a=True, check_finite=False)[0]
+        return Product(self.space, by_columns(self._colour).astype(np.float64))
 
     def _whiten(self, block: FloatArray) -> FloatArray:
         """R block."""
