@@ -28,7 +28,7 @@ class CosineTransform:
 
     def __init__(self, grid: tuple[int, ...]) -> None:
         self.grid = grid
-        self._bases = {side: cosine_basis(side, side) for side in grid if _suits_matrix(side)}
+        self._bases = {side: _basis(side) for side in grid if _suits_matrix(side)}
 
     def forward(self, block: FloatArray) -> FloatArray:
         return self._along_axes(block, inverse=False)
@@ -75,9 +75,8 @@ def _staged(side: int) -> tuple[Butterflies, Butterflies] | None:
     return Butterflies(stages), Butterflies([stage.T for stage in reversed(stages)])
 
 
-def cosine_basis(side: int, count: int) -> FloatArray:
-    """The first `count` rows of the orthonormal cosine transform."""
-    basis = np.cos(np.pi / side * np.outer(np.arange(count), np.arange(side) + 0.5))
+def _basis(side: int) -> FloatArray:
+    basis = np.cos(np.pi / side * np.outer(np.arange(side), np.arange(side) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 

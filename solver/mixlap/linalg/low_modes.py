@@ -26,7 +26,7 @@ from mixlap.operators.blocks import aligned, map_blocks, scale_rows
 from mixlap.progress import tick
 
 # A cell is slow where its error is at least this share of that in the typical slow cell.
-_SLOW_SHARE = 0.04
+_SLOW_SHARE = 0.02
 # The share of the coarse space whose part of each variance is worth finding exactly.
 _WEAK_SHARE = 0.25
 # The triangular factor is kept as this many panels of rows, which spares most of its zeros.
