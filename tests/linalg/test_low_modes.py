@@ -69,9 +69,9 @@ def test_an_easy_scan_keeps_its_preconditioner():
 
 
 def test_the_coarse_cells_go_where_a_narrow_detector_leaves_the_corners_unseen():
-    space = solver_for(ct(72, uncertainty=None).problem).for_many_solves().preconditioner.space
-    cover = np.square(space.apply(np.eye(space.shape[1]))).sum(axis=1).reshape(72, 72)
-    assert cover[:6, :6].mean() > 10 * cover[30:42, 30:42].mean()
+    space = solver_for(ct(104, uncertainty=None).problem).for_many_solves().preconditioner.space
+    cover = np.square(space.apply(np.eye(space.shape[1]))).sum(axis=1).reshape(104, 104)
+    assert cover[:6, :6].mean() > 10 * cover[46:58, 46:58].mean()
 
 
 @pytest.mark.parametrize("grid", [(30,), (5, 12), (1, 20), (3, 4, 5), (2, 110)])
