@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from mixlap.executor import free_threads, running_on, thread_map
+from mixlap.operators.blocks import white_noise
 
 
 def test_parts_run_side_by_side_in_order_and_with_the_callers_error_state():
@@ -43,3 +44,13 @@ def test_a_caller_that_holds_a_lock_ends_while_the_whole_pool_waits_for_that_loc
             blocked.wait()
             assert thread_map(abs, [-1, -2, -3]) == [1, 2, 3]
         assert other.result(timeout=30) == [True, True]
+
+
+def test_a_large_block_of_noise_is_white_and_the_same_on_any_threads():
+    blocks = []
+    for threads in (1, 3):
+        with running_on(threads):
+            blocks.append(white_noise(np.random.default_rng(0), 60_000, 32))
+    assert np.array_equal(*blocks)
+    parts = blocks[0].reshape(4, -1)
+    assert np.allclose(parts @ parts.T / parts.shape[1], np.eye(4), atol=0.01)

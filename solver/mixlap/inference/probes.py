@@ -13,8 +13,7 @@ from mixlap.inference.fit import Fit
 from mixlap.inference.marginals import spread_blocks
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg.solver import Factor
-from mixlap.operators.base import column_dots
-from mixlap.operators.blocks import is_huge, shifted
+from mixlap.operators.blocks import dots, is_huge, shifted
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ def _probe(space: Workspace, fit: Fit, draws: Solved) -> Probe:
     finite = np.isfinite(gram).all()
     return Probe(
         draws.without_images(),
-        column_dots(draws.values, draws.images) / 2 - energies,
+        dots(draws.values, draws.images) / 2 - energies,
         solved.values.astype(fit.solver.rough_kind if is_huge(len(gaps)) else np.float64, copy=False),
         np.sqrt(solved.dual_squares(gaps) + solved.errors**2),
         math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0) + slack) if finite else math.inf,

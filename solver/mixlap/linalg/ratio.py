@@ -13,8 +13,15 @@ from mixlap.linalg.dense import DenseFactor, cholesky
 from mixlap.linalg.forms import Form
 from mixlap.linalg.krylov import orthonormaliser
 from mixlap.linalg.solver import Solver
-from mixlap.operators.base import column_dots
-from mixlap.operators.blocks import aligned, by_slabs, scale_rows, weighted_squares, white_noise
+from mixlap.operators.blocks import (
+    add_multiples,
+    aligned,
+    by_slabs,
+    dots,
+    scale_rows,
+    weighted_squares,
+    white_noise,
+)
 
 WIDTH = 8
 # Up to this size the whole spectrum costs less than iterating.
@@ -169,7 +176,7 @@ def _prove_definite(
     if isinstance(solver, DenseFactor):
         return cholesky(form.dense) is not None, directions
     small = math.sqrt(math.pi / 2) * failure ** (1 / WIDTH)
-    energy = column_dots(residual, directions)
+    energy = dots(residual, directions)
     for _ in range(MAX_STEPS):
         unfinished = ~(solver.residual_norms(residual) <= small)
         if not unfinished.any():
@@ -181,13 +188,12 @@ def _prove_definite(
                 energy[unfinished],
             )
         images = form.apply(directions)
-        curvature = column_dots(directions, images)
+        curvature = dots(directions, images)
         if not (np.all(curvature > 0) and np.all(energy > 0)):
             return False, directions if np.isfinite(directions).all() else None
-        images *= energy / curvature
-        residual -= images
+        add_multiples(residual, images, -energy / curvature)
         fresh = solver.precondition(residual)
-        energy, previous = column_dots(residual, fresh), energy
-        directions *= energy / previous
-        directions += fresh
+        energy, previous = dots(residual, fresh), energy
+        add_multiples(fresh, directions, energy / previous)
+        directions = fresh
     return False, None

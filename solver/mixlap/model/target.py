@@ -12,7 +12,7 @@ from mixlap.model.covariance import RowCovariance
 from mixlap.model.entrywise import EntrywiseCovariance
 from mixlap.model.prior import PriorTerm
 from mixlap.operators.base import Operator, column_dots
-from mixlap.operators.blocks import add_to, by_slabs, shifted
+from mixlap.operators.blocks import add_to, by_slabs, dots, shifted
 from mixlap.operators.stored import stored_operator
 from mixlap.spec.grids import Mask
 
@@ -71,7 +71,7 @@ class Target:
         """U, the prior's gradient, and the weights of each A_m and C_m x in the rest of the gradient."""
         offsets = shifted(points, -self.prior.mean) if self.prior.mean.any() else points
         prior_gradient = self.prior.operator.apply(offsets)
-        twice = column_dots(offsets, prior_gradient)
+        twice = dots(offsets, prior_gradient)
         del offsets
         images = self.operator.apply(points)
         forms = None if self.covariance is None else self.covariance.forms(points, points)

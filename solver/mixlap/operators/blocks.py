@@ -9,7 +9,7 @@ import numpy as np
 
 from mixlap.arrays import FloatArray
 from mixlap.executor import thread_map
-from mixlap.operators.base import BLOCK_WIDTH
+from mixlap.operators.base import BLOCK_WIDTH, column_dots
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,6 +20,7 @@ _CACHE_LINE = 64
 _SLAB_BYTES = 2**18
 _SLABS_IN_TASK = 8
 _HUGE_ROWS = 2**18
+_NOISE_PART = 2**19
 
 
 def kernel_width(used: int) -> int:
@@ -74,6 +75,16 @@ def add_to(total: FloatArray, block: FloatArray) -> None:
     by_slabs(lambda rows: np.add(total[rows], block[rows], out=total[rows]), total)
 
 
+def dots(left: FloatArray, right: FloatArray) -> FloatArray:
+    """Of each pair of columns."""
+    return np.sum(by_slabs(lambda rows: column_dots(left[rows], right[rows]), left), axis=0)
+
+
+def add_multiples(total: FloatArray, block: FloatArray, multiples: FloatArray) -> None:
+    """Adds its own multiple of each column."""
+    by_slabs(lambda rows: np.add(total[rows], block[rows] * multiples, out=total[rows]), total)
+
+
 def cross(left: FloatArray, right: FloatArray) -> FloatArray:
     """left' right."""
     return np.sum(by_slabs(lambda rows: left[rows].T @ right[rows], left), axis=0)
@@ -91,7 +102,14 @@ def weighted_squares(weights: FloatArray, block: FloatArray) -> FloatArray:
 
 
 def white_noise(generator: np.random.Generator, rows: int, width: int) -> FloatArray:
-    return generator.standard_normal(out=aligned(rows, width, np.dtype(np.float64)))
+    """A large block is filled in parts that only its size decides, each from a stream of its own."""
+    noise = aligned(rows, width, np.dtype(np.float64))
+    if noise.size <= _NOISE_PART:
+        return generator.standard_normal(out=noise)
+    parts = np.array_split(noise, -(-noise.size // _NOISE_PART))
+    streams = [np.random.Generator(np.random.SFC64(generator.integers(2**63, size=4))) for _ in parts]
+    thread_map(lambda pair: pair[0].standard_normal(out=pair[1]), zip(streams, parts, strict=True))
+    return noise
 
 
 def is_huge(rows: int) -> bool:
