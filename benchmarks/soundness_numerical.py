@@ -18,7 +18,7 @@ from tests.oracles import families
 from tests.oracles.dense import dense_model
 
 DEFAULTS = mixlap.Options()
-SOLVERS = ("dense", "cg", "amg", *(("cholmod",) if importlib.util.find_spec("sksparse") else ()))
+SOLVERS = ("dense", "sparse", "cg", "amg", *(("cholmod",) if importlib.util.find_spec("sksparse") else ()))
 
 
 @dataclass(frozen=True)
