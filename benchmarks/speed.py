@@ -7,7 +7,8 @@ all of them as Markdown, with the verdict on each target, and `plot` draws docs/
 section, all run. A section's own options are listed by `python -m benchmarks.SECTION --help`, and may be
 given here if it runs alone. Needs Linux. Exits with 1 if a target is missed.
 
-The peers pin NumPy, so they need their own environment: `pip install CUQIpy numpyro scikit-learn imate mkl`.
+The peers pin NumPy, so they need their own environment:
+`pip install CUQIpy numpyro scikit-learn imate scikit-sparse mkl astra-toolbox`.
 """
 
 import subprocess

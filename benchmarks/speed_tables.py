@@ -48,7 +48,7 @@ def _losses(records):
     for ours, peers in _contests(records):
         for peer in peers:
             own = ours.get(peer.interface)
-            if own and peer.seconds < own.seconds:
+            if own and peer.seconds < own.seconds and not peer.program.startswith("importing"):
                 times = peer.seconds, own.seconds, own.seconds / peer.seconds
                 lines.append(line([own.work, own.size, peer.program, *map(figure, times)]))
     return "\n".join(lines)
@@ -75,6 +75,7 @@ def plot(records, path):
     are left out."""
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
+    from matplotlib.ticker import LogLocator
     from PIL import Image
 
     def series(run, row):
@@ -103,6 +104,8 @@ def plot(records, path):
             panel.loglog([row.entries for row in rows], [getattr(row, field) for row in rows], **style)
     for panel, name in zip(panels.values(), ("Seconds", "Peak memory (GiB)"), strict=True):
         panel.set(xlabel="Entries of the operator", ylabel=name)
+        panel.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+        panel.tick_params(which="minor", labelleft=False)
         panel.grid(alpha=0.3)
     sheet.legend(legend.values(), legend, loc="outside right upper", frameon=False)
     sheet.savefig(path, dpi=100)
