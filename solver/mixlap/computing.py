@@ -16,7 +16,7 @@ from mixlap.errors import NotConverged
 from mixlap.inference.search import FEW_UNKNOWNS
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg import planner
-from mixlap.model.building import build, plan_for
+from mixlap.model.building import Built, build, plan_for
 from mixlap.model.precisions import caveat
 from mixlap.posterior.operator_mixture import OperatorMixture
 from mixlap.posterior.result import Posterior
@@ -37,7 +37,10 @@ def numerics(progress: ProgressCallback | None) -> Iterator[Monitor]:
 
 def workspace(problem: Problem, options: Options, monitor: Monitor) -> Workspace:
     monitor.stage("preparing", 0.03)
-    built = build(problem, options.solver, monitor)
+    return workspace_of(build(problem, options.solver, monitor), options, monitor)
+
+
+def workspace_of(built: Built, options: Options, monitor: Monitor) -> Workspace:
     plan = plan_for(built, options)
     return with_plan(Workspace(built.target, plan, options, monitor, built.void_proofs), plan)
 

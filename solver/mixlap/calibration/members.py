@@ -10,13 +10,13 @@ from scipy import sparse
 
 from mixlap.arrays import FloatArray
 from mixlap.calibration.kinds import curve_of
-from mixlap.computing import with_plan
+from mixlap.computing import with_plan, workspace_of
 from mixlap.errors import NotConverged, TooLarge
 from mixlap.inference.descent import ROUGH_SHARE, averaged, descend, first_guess, weights_at
 from mixlap.inference.workspace import Workspace
 from mixlap.linalg.planner import Plan
 from mixlap.linalg.solver import Solver
-from mixlap.model.building import build, plan_for
+from mixlap.model.building import build
 from mixlap.model.target import Target
 from mixlap.operators.base import SPARSE_GRAM_COST, gram_work
 from mixlap.progress import Monitor
@@ -62,8 +62,7 @@ class Members:
         built = build(replace(problem, operator=curve.member(self._start)), options.solver, monitor)
         if curve.has_own_operator and built.target.covariance is None:
             built = replace(built, target=replace(built.target, operator=curve.operator(self._start)))
-        plan = plan_for(built, options)
-        self.space = with_plan(Workspace(built.target, plan, options, monitor, built.void_proofs), plan)
+        self.space = workspace_of(built, options, monitor)
         if np.ptp(self.space.target.prior.mean):
             # An image as the prior's mean says where the object lies.
             curve.held = curve.held[:, :0]

@@ -79,8 +79,7 @@ class InverseAtom(Atom):
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
         self.shape, self.ceiling = (solver.form.size, solver.form.size), np.ones(solver.form.size)
-        # CHOLMOD keeps its own scratch space. The other factors use the thread pool, whose threads could all
-        # be waiting for this lock on behalf of another solve.
+        # Only CHOLMOD keeps scratch space of its own.
         self._lock = threading.Lock() if isinstance(solver, CholmodFactor) else nullcontext()
         self._substitution = None
         if isinstance(solver, SupernodalFactor) and solver.form.size >= _KERNEL_FROM_SIZE:

@@ -124,7 +124,7 @@ def plan_for(built: Built, options: Options) -> planner.Plan:
         planner.choose,
         prior=target.prior,
         # Smoothed rows are dense, so the sparse solvers serve only the operator block.
-        asked="auto" if block and asked in ("sparse", "cholmod", "amg") else asked,
+        asked="auto" if block and asked in (*planner.SPARSE_FACTORS, "amg") else asked,
         tolerance=options.tolerance,
         is_exact=target.covariance is None,
         weights=1 / target.noise_variance,

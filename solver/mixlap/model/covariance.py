@@ -111,6 +111,10 @@ class RowCovariance(ABC):
     def error_penalty(self, rows: slice, errors: Matrix) -> float:
         """sum_m e_m' inv(C_m) e_m, for errors that `row_errors` drew."""
 
+    def with_entries(self) -> RowCovariance:
+        """The same, with any matrix-free part stored."""
+        return self
+
     def summed_forms(self, block: FloatArray) -> FloatArray:
         """u'C_m u for each row m, summed over the columns u."""
         return self.forms(block, block).sum(axis=1)

@@ -11,7 +11,7 @@ from mixlap.arrays import FloatArray, Matrix
 from mixlap.linalg.dense import DenseFactor, schatten_norm
 from mixlap.linalg.forms import Base, Form, Term
 from mixlap.model.covariance import Directions, RowCovariance
-from mixlap.operators.base import Operator
+from mixlap.operators.base import Operator, row_dots
 from mixlap.operators.blocks import aligned_like, by_slabs
 from mixlap.operators.composed import ColumnScaled, PlusRowScaled
 from mixlap.operators.formula import Formula
@@ -58,7 +58,7 @@ class EntrywiseCovariance(RowCovariance):
         return self._squares.apply(self._shared(left, right))
 
     def summed_forms(self, block: FloatArray) -> FloatArray:
-        return self.across_rows(np.einsum("ij,ij->i", block, block)[:, None])[:, 0]
+        return self.across_rows(row_dots(block, block)[:, None])[:, 0]
 
     def combine(self, weights: FloatArray, block: FloatArray) -> FloatArray:
         return self._shared(self._squares.apply_adjoint(weights), block)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mixlap.errors import InvalidProblem
+from mixlap.linalg.planner import SPARSE_FACTORS
 from mixlap.operators.base import Operator
 from mixlap.operators.formula import Formula
 from mixlap.operators.functions import FunctionOperator
@@ -25,7 +26,7 @@ def needs_matrix(operator: Operator, uncertainty: Uncertainty, solver: str) -> b
     if isinstance(uncertainty, SmoothRowUncertainty):
         # The solver asked for serves the operator block. Without a matrix, each group costs a whole product.
         return uncertainty.groups is not None and isinstance(operator, Formula) and operator.is_storable
-    return isinstance(operator, Formula) and operator.is_storable and solver in ("dense", "sparse", "cholmod")
+    return isinstance(operator, Formula) and operator.is_storable and solver in ("dense", *SPARSE_FACTORS)
 
 
 def may_factor(operator: Operator) -> bool:

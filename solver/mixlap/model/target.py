@@ -9,7 +9,6 @@ import numpy as np
 from mixlap.arrays import FloatArray
 from mixlap.linalg.forms import Form
 from mixlap.model.covariance import RowCovariance
-from mixlap.model.entrywise import EntrywiseCovariance
 from mixlap.model.prior import PriorTerm
 from mixlap.operators.base import Operator, column_dots
 from mixlap.operators.blocks import add_to, by_slabs, dots, shifted
@@ -100,7 +99,5 @@ class Target:
             return self
         operator = stored_operator(self.operator.probe())
         operator.inexactness += self.operator.inexactness
-        covariance = self.covariance
-        if isinstance(covariance, EntrywiseCovariance):
-            covariance = covariance.with_entries()
+        covariance = None if self.covariance is None else self.covariance.with_entries()
         return replace(self, operator=operator, covariance=covariance)

@@ -36,9 +36,11 @@ class Operator(ABC):
 
     def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
         """A' diag(weights) A times `block`. The weights are float64, and of either sign."""
+        # Imported here, since that module builds on this one.
+        from mixlap.operators.blocks import scale_rows
+
         image = self.apply(block)
-        image *= weights.astype(block.dtype)[:, None]
-        return self.apply_adjoint(image)
+        return self.apply_adjoint(scale_rows(weights, image, image))
 
     @property
     def work(self) -> int:

@@ -12,7 +12,7 @@ from scipy import sparse
 from mixlap.arrays import FloatArray, IntArray
 from mixlap.executor import free_threads, thread_map
 from mixlap.operators.base import BLOCK_WIDTH, EPS, Operator
-from mixlap.operators.blocks import aligned, kernel_block, kernel_width, padded, scale_rows
+from mixlap.operators.blocks import aligned, kernel_block, kernel_width, padded
 from mixlap.operators.shares import equal_ranges
 
 if TYPE_CHECKING:
@@ -86,10 +86,6 @@ class SparseOperator(Operator):
 
     def apply_adjoint(self, block: FloatArray, /) -> FloatArray:
         return self._product(True, block)
-
-    def normal(self, weights: FloatArray, block: FloatArray, /) -> FloatArray:
-        image = self.apply(block)
-        return self.apply_adjoint(scale_rows(weights, image, image))
 
     def entries(self) -> sparse.csr_array:
         return self._copies.get(False, np.float64, self._power)
